@@ -1,0 +1,94 @@
+"""A density field that a kernel can decode by itself, and the occupancy grid that bounds it."""
+
+import warp as wp
+
+from .hash_grid import Level, interpolate, split
+from .precision import HALF, ONE, ZERO, Real, Vec3
+
+wp.set_module_options({"enable_backward": False})
+
+MAX_EXPONENT = 30.0  # Far beyond opaque, and still far from overflow.
+MAX_CLEARANCE = 24
+
+
+@wp.struct
+class Field:
+    """See `wrender.ops.DensityField`."""
+
+    table: wp.array[Real]
+    levels: wp.array[Level]
+    gains: wp.array[Real]
+    bias: Real
+    exponential: int
+    low: Vec3
+    inverse_size: Vec3
+    clearance: wp.array3d[wp.uint8]
+    step: Real
+    floor: Real
+
+
+@wp.func
+def level_sum(field: Field, point: Vec3) -> Real:
+    """The field before its activation, at a point of the unit cube."""
+    total = field.bias
+    for level in range(field.levels.shape[0]):
+        total += field.gains[level] * interpolate(field.table, field.levels[level], point)
+    return total
+
+
+@wp.func
+def activate(field: Field, value: Real) -> Real:
+    if field.exponential != 0:
+        return wp.exp(wp.min(value, Real(MAX_EXPONENT)))
+    return value
+
+
+@wp.func
+def occupancy_cell(field: Field, point: Vec3) -> wp.vec3i:
+    x, _fx = split(point[0], field.clearance.shape[0])
+    y, _fy = split(point[1], field.clearance.shape[1])
+    z, _fz = split(point[2], field.clearance.shape[2])
+    return wp.vec3i(x, y, z)
+
+
+@wp.func
+def density_at(field: Field, position: Vec3) -> Real:
+    """Density at a world position; zero outside the bounds and in empty cells."""
+    point = wp.cw_mul(position - field.low, field.inverse_size)
+    cell = occupancy_cell(field, point)
+    if wp.min(point) < ZERO or wp.max(point) > ONE or field.clearance[cell[0], cell[1], cell[2]] != wp.uint8(0):
+        return ZERO
+    return activate(field, level_sum(field, point))
+
+
+@wp.kernel
+def probe_cells(first: int, field: Field, reach: int, occupied_out: wp.array3d[wp.bool]) -> None:
+    """Mark the cells, within `reach` of an occupied one, where any of 27 probes reaches the floor."""
+    part, y, z = wp.tid()
+    x = first + part
+    cells = Vec3(Real(occupied_out.shape[0]), Real(occupied_out.shape[1]), Real(occupied_out.shape[2]))
+    corner = Vec3(Real(x), Real(y), Real(z))
+    centre = occupancy_cell(field, wp.cw_div(corner + Vec3(HALF), cells))
+    found = wp.bool(False)
+    if int(field.clearance[centre[0], centre[1], centre[2]]) <= reach:
+        for probe in range(27):
+            offset = Vec3(Real(probe // 9), Real((probe // 3) % 3), Real(probe % 3)) * HALF
+            if activate(field, level_sum(field, wp.cw_div(corner + offset, cells))) >= field.floor:
+                found = True
+                break
+    occupied_out[x, y, z] = found
+
+
+@wp.kernel
+def spread_clearance(first: int, clearance: wp.array3d[wp.uint8], clearance_out: wp.array3d[wp.uint8]) -> None:
+    """One pass, along the middle axis, of the separable chessboard distance transform."""
+    part, y, z = wp.tid()
+    x = first + part
+    last = clearance.shape[1] - 1
+    best = int(clearance[x, y, z])
+    away = int(1)
+    while away < best:
+        nearest = wp.min(clearance[x, wp.max(y - away, 0), z], clearance[x, wp.min(y + away, last), z])
+        best = wp.min(best, wp.max(away, int(nearest)))
+        away += 1
+    clearance_out[x, y, z] = wp.uint8(best)

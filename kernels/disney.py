@@ -1,0 +1,158 @@
+"""The Disney-GGX BRDF of docs/conventions.md: value, sampling and density; one thread per direction."""
+
+import warp as wp
+
+from .ggx import distribution, on_sphere, reflection_pdf, sample_reflection, schlick, tangents, to_alpha, visibility
+from .hash_grid import mix, split
+from .precision import BELOW_ONE, HALF, ONE, PI, TAU, TWO, ZERO, Real, Vec2, Vec3
+
+wp.set_module_options({"enable_backward": False})
+
+DIELECTRIC = 0.04
+# The table of E has a row per roughness and a column per square root of the cosine; one more column holds its mean.
+TABLE_CELLS = 32
+TABLE_SAMPLES = 1024
+
+
+@wp.struct
+class Material:
+    albedo: Vec3
+    roughness: Real
+    metallic: Real
+    specular: Real
+
+
+@wp.struct
+class Surfaces:
+    normal: wp.array[Vec3]
+    wo: wp.array[Vec3]
+    albedo: wp.array[Vec3]
+    roughness: wp.array[Real]
+    metallic: wp.array[Real]
+    specular: wp.array[Real]
+
+
+@wp.func
+def material_at(surfaces: Surfaces, i: int) -> Material:
+    return Material(surfaces.albedo[i], surfaces.roughness[i], surfaces.metallic[i], surfaces.specular[i])
+
+
+@wp.func
+def coat_albedo(table: wp.array2d[Real], roughness: Real, cosine: Real) -> Real:
+    """E, the directional albedo of the dielectric lobe."""
+    row, f = split(roughness, TABLE_CELLS)
+    column, g = split(wp.sqrt(cosine), TABLE_CELLS)
+    smoother = mix(table[row, column], table[row, column + 1], g)
+    rougher = mix(table[row + 1, column], table[row + 1, column + 1], g)
+    return mix(smoother, rougher, f)
+
+
+@wp.func
+def mean_coat_albedo(table: wp.array2d[Real], roughness: Real) -> Real:
+    row, f = split(roughness, TABLE_CELLS)
+    return mix(table[row, TABLE_CELLS + 1], table[row + 1, TABLE_CELLS + 1], f)
+
+
+@wp.func
+def brdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Vec3:
+    cos_o = wp.dot(n, wo)
+    cos_i = wp.dot(n, wi)
+    if cos_o <= ZERO or cos_i <= ZERO:
+        return Vec3()
+    alpha = to_alpha(m.roughness)
+    h = wp.normalize(wo + wi)
+    grazing = schlick(wp.dot(wi, h))
+    metal = m.albedo + (Vec3(ONE) - m.albedo) * grazing
+    coat = m.specular * mix(Real(DIELECTRIC), ONE, grazing)
+    lobe = distribution(n, h, alpha) * visibility(cos_o, alpha) * visibility(cos_i, alpha)
+    enters = ONE - m.specular * coat_albedo(table, m.roughness, cos_i)
+    leaves = ONE - m.specular * coat_albedo(table, m.roughness, cos_o)
+    body = enters * leaves / (PI * (ONE - m.specular * mean_coat_albedo(table, m.roughness)))
+    return (m.albedo * body + Vec3(coat * lobe)) * (ONE - m.metallic) + metal * (m.metallic * lobe)
+
+
+@wp.func
+def glossy_share(table: wp.array2d[Real], m: Material, cos_o: Real) -> Real:
+    """How often to sample the GGX lobe. Neither lobe is ever left out, since either may be owed a gradient."""
+    coat = m.specular * coat_albedo(table, m.roughness, cos_o)
+    mean = (m.albedo[0] + m.albedo[1] + m.albedo[2]) / Real(3.0)
+    glossy = mix(coat, mix(mean, ONE, schlick(cos_o)), m.metallic)
+    diffuse = (ONE - m.metallic) * (ONE - coat) * mean
+    return mix(Real(0.15), Real(0.95), glossy / (glossy + diffuse + Real(1e-6)))
+
+
+@wp.func
+def brdf_pdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Real:
+    cos_o = wp.dot(n, wo)
+    cos_i = wp.dot(n, wi)
+    if cos_o <= ZERO or cos_i <= ZERO:
+        return ZERO
+    return mix(cos_i / PI, reflection_pdf(n, wo, wi, to_alpha(m.roughness)), glossy_share(table, m, cos_o))
+
+
+@wp.func
+def sample_brdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, u: Vec2) -> Vec3:
+    """`u[0]` picks the lobe and is then stretched and used again, which keeps stratified points stratified."""
+    s, t = tangents(n)
+    cos_o = wp.max(wp.dot(n, wo), ZERO)
+    share = glossy_share(table, m, cos_o)
+    if u[0] < share:
+        local_wo = Vec3(wp.dot(s, wo), wp.dot(t, wo), cos_o)
+        wi = sample_reflection(local_wo, to_alpha(m.roughness), Vec2(wp.min(u[0] / share, BELOW_ONE), u[1]))
+    else:
+        wi = on_sphere(wp.sqrt((ONE - u[0]) / (ONE - share)), TAU * u[1])
+    return s * wi[0] + t * wi[1] + n * wi[2]
+
+
+@wp.kernel
+def tabulate_coat(first: int, table_out: wp.array2d[Real]) -> None:
+    """Integrate the dielectric lobe over a Fibonacci lattice of visible normals; one thread per roughness."""
+    row = first + wp.tid()
+    alpha = to_alpha(Real(row) / Real(TABLE_CELLS))
+    for column in range(TABLE_CELLS + 1):
+        root = Real(column) / Real(TABLE_CELLS)
+        wo = on_sphere(wp.max(root * root, Real(1e-4)), ZERO)
+        total = Real(0.0)
+        for k in range(TABLE_SAMPLES):
+            u = Vec2((Real(k) + HALF) / Real(TABLE_SAMPLES), wp.frac(Real(k) * Real(0.6180339887)))
+            wi = sample_reflection(wo, alpha, u)
+            if wi[2] > ZERO:
+                fresnel = mix(Real(DIELECTRIC), ONE, schlick(wp.dot(wi, wp.normalize(wo + wi))))
+                total += fresnel * TWO * wi[2] * visibility(wi[2], alpha)
+        table_out[row, column] = total / Real(TABLE_SAMPLES)
+
+    # The mean of the interpolated table, not of the true E, so that a white surface reflects exactly one.
+    mean = Real(0.0)
+    for k in range(TABLE_SAMPLES):
+        cosine = (Real(k) + HALF) / Real(TABLE_SAMPLES)
+        cell, g = split(wp.sqrt(cosine), TABLE_CELLS)
+        mean += TWO * cosine * mix(table_out[row, cell], table_out[row, cell + 1], g)
+    table_out[row, TABLE_CELLS + 1] = mean / Real(TABLE_SAMPLES)
+
+
+@wp.kernel
+def evaluate(
+    first: int, table: wp.array2d[Real], surfaces: Surfaces, wi: wp.array2d[Vec3], values_out: wp.array2d[Vec3]
+) -> None:
+    """One thread per surface point, over that point's directions."""
+    i = first + wp.tid()
+    for j in range(wi.shape[1]):
+        values_out[i, j] = brdf(table, material_at(surfaces, i), surfaces.normal[i], surfaces.wo[i], wi[i, j])
+
+
+@wp.kernel
+def density(
+    first: int, table: wp.array2d[Real], surfaces: Surfaces, wi: wp.array2d[Vec3], pdf_out: wp.array2d[Real]
+) -> None:
+    i = first + wp.tid()
+    for j in range(wi.shape[1]):
+        pdf_out[i, j] = brdf_pdf(table, material_at(surfaces, i), surfaces.normal[i], surfaces.wo[i], wi[i, j])
+
+
+@wp.kernel
+def sample(
+    first: int, table: wp.array2d[Real], surfaces: Surfaces, u: wp.array2d[Vec2], wi_out: wp.array2d[Vec3]
+) -> None:
+    i = first + wp.tid()
+    for j in range(u.shape[1]):
+        wi_out[i, j] = sample_brdf(table, material_at(surfaces, i), surfaces.normal[i], surfaces.wo[i], u[i, j])

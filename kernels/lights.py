@@ -1,0 +1,129 @@
+"""Latitude-longitude environment maps: lookup and importance sampling; one thread per direction.
+
+Row i and column j of an H x W map lie at theta = pi (i + 1/2) / H and phi = pi - 2 pi (j + 1/2) / W + turn.
+"""
+
+import warp as wp
+
+from .ggx import on_sphere
+from .hash_grid import mix, split
+from .precision import HALF, ONE, PI, TAU, ZERO, Real, Vec2, Vec3
+
+wp.set_module_options({"enable_backward": False})
+
+
+@wp.func
+def to_map(w: Vec3, turn: Real) -> Vec2:
+    """Column and row of a direction, each from 0 to 1."""
+    u = HALF - (wp.atan2(w[1], w[0]) - turn) / TAU
+    return Vec2(u - wp.floor(u), wp.atan2(wp.sqrt(w[0] * w[0] + w[1] * w[1]), w[2]) / PI)
+
+
+@wp.func
+def footprint(uv: Vec2, height: int, width: int) -> tuple[wp.vec4i, Vec2]:
+    """Top and bottom rows, left and right columns, and the bilinear fractions. Columns wrap; rows stop at the poles."""
+    x = uv[0] * Real(width) - HALF
+    y = uv[1] * Real(height) - HALF
+    column = wp.clamp(int(wp.floor(x)), -1, width - 1)
+    row = wp.clamp(int(wp.floor(y)), -1, height - 1)
+    left = wp.where(column < 0, width - 1, column)
+    right = wp.where(column + 1 == width, 0, column + 1)
+    return wp.vec4i(wp.max(row, 0), wp.min(row + 1, height - 1), left, right), Vec2(x - Real(column), y - Real(row))
+
+
+@wp.kernel
+def lookup(
+    first: int,
+    texels: wp.array2d[Vec3],
+    turn: Real,
+    directions: wp.array[Vec3],
+    uv_out: wp.array[Vec2],
+    radiance_out: wp.array[Vec3],
+) -> None:
+    i = first + wp.tid()
+    uv = to_map(directions[i], turn)
+    at, f = footprint(uv, texels.shape[0], texels.shape[1])
+    top = mix(texels[at[0], at[2]], texels[at[0], at[3]], f[0])
+    bottom = mix(texels[at[1], at[2]], texels[at[1], at[3]], f[0])
+    uv_out[i] = uv
+    radiance_out[i] = mix(top, bottom, f[1])
+
+
+@wp.kernel
+def texel_adjoint(first: int, uv: wp.array[Vec2], d_radiance: wp.array[Vec3], d_planes_out: wp.array3d[Real]) -> None:
+    """One thread per colour channel and direction. CPU threads hold whole planes, so they lose no update."""
+    part, i = wp.tid()
+    channel = first + part
+    at, f = footprint(uv[i], d_planes_out.shape[1], d_planes_out.shape[2])
+    d = d_radiance[i][channel]
+    wp.atomic_add(d_planes_out, channel, at[0], at[2], d * (ONE - f[1]) * (ONE - f[0]))
+    wp.atomic_add(d_planes_out, channel, at[0], at[3], d * (ONE - f[1]) * f[0])
+    wp.atomic_add(d_planes_out, channel, at[1], at[2], d * f[1] * (ONE - f[0]))
+    wp.atomic_add(d_planes_out, channel, at[1], at[3], d * f[1] * f[0])
+
+
+@wp.kernel
+def direction_adjoint(
+    first: int,
+    texels: wp.array2d[Vec3],
+    directions: wp.array[Vec3],
+    uv: wp.array[Vec2],
+    d_radiance: wp.array[Vec3],
+    d_directions_out: wp.array[Vec3],
+) -> None:
+    i = first + wp.tid()
+    at, f = footprint(uv[i], texels.shape[0], texels.shape[1])
+    along = mix(texels[at[0], at[3]] - texels[at[0], at[2]], texels[at[1], at[3]] - texels[at[1], at[2]], f[1])
+    down = mix(texels[at[1], at[2]] - texels[at[0], at[2]], texels[at[1], at[3]] - texels[at[0], at[3]], f[0])
+    d_phi = -wp.dot(along, d_radiance[i]) * Real(texels.shape[1]) / TAU
+    d_theta = wp.dot(down, d_radiance[i]) * Real(texels.shape[0]) / PI
+    w = directions[i]
+    ring = wp.sqrt(w[0] * w[0] + w[1] * w[1])
+    total = Vec3()
+    if ring > Real(1e-12):  # The map has no derivative at its poles.
+        total = Vec3(-w[1], w[0], ZERO) * (d_phi / (ring * ring))
+        total += Vec3(w[0] * w[2] / ring, w[1] * w[2] / ring, -ring) * (d_theta / wp.length_sq(w))
+    d_directions_out[i] = total
+
+
+@wp.struct
+class Distribution:
+    """See `wrender.ops.EnvDistribution`."""
+
+    rows: wp.array[Real]
+    columns: wp.array2d[Real]
+    heights: wp.array[Real]
+
+
+@wp.func
+def invert(cdf: wp.array[Real], u: Real) -> tuple[int, Real]:
+    """The bin that holds `u`, and how far into that bin it lies."""
+    low = int(0)
+    size = cdf.shape[0] - 1
+    while size > 1:
+        half = size // 2
+        low = wp.where(cdf[low + half] <= u, low + half, low)
+        size -= half
+    # Stay off the bin's edges, where rounding would have `density` read the neighbour.
+    return low, wp.clamp((u - cdf[low]) / (cdf[low + 1] - cdf[low]), Real(1e-3), Real(0.999))
+
+
+@wp.kernel
+def sample(first: int, table: Distribution, turn: Real, u: wp.array[Vec2], directions_out: wp.array[Vec3]) -> None:
+    """Choose a texel, then a direction uniformly inside it."""
+    i = first + wp.tid()
+    row, down = invert(table.rows, u[i][0])
+    column, along = invert(table.columns[row], u[i][1])
+    phi = PI + turn - TAU * (Real(column) + along) / Real(table.columns.shape[1] - 1)
+    directions_out[i] = on_sphere(mix(table.heights[row], table.heights[row + 1], down), phi)
+
+
+@wp.kernel
+def density(first: int, table: Distribution, turn: Real, directions: wp.array[Vec3], pdf_out: wp.array[Real]) -> None:
+    i = first + wp.tid()
+    width = table.columns.shape[1] - 1
+    uv = to_map(directions[i], turn)
+    row, _down = split(uv[1], table.columns.shape[0])
+    column, _along = split(uv[0], width)
+    chance = (table.rows[row + 1] - table.rows[row]) * (table.columns[row, column + 1] - table.columns[row, column])
+    pdf_out[i] = chance * Real(width) / (TAU * (table.heights[row] - table.heights[row + 1]))

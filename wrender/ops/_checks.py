@@ -1,0 +1,51 @@
+"""Validation of the ops' arguments. Errors name the argument, what was expected and what was received."""
+
+from types import EllipsisType
+
+import torch
+from torch import Tensor
+
+Shape = tuple[int | str | EllipsisType, ...]
+
+
+def check(name: str, tensor: Tensor, shape: Shape, like: Tensor | None = None, *, integer: bool = False) -> None:
+    """Require a shape, in which a string matches any size and a leading `...` any leading dimensions.
+
+    The tensor must hold float32 or float64, or int64 if `integer`, and agree with `like` in device and precision.
+    """
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    open_ended = shape[:1] == (...,)
+    tail = shape[1:] if open_ended else shape
+    fits = tensor.ndim >= len(tail) if open_ended else tensor.ndim == len(tail)
+    sizes = zip(reversed(tail), reversed(tensor.shape), strict=False)
+    if not fits or any(isinstance(wanted, int) and wanted != size for wanted, size in sizes):
+        expected = ", ".join("..." if size is ... else str(size) for size in shape)
+        raise ValueError(f"{name} must have shape ({expected}), but has shape {tuple(tensor.shape)}")
+    allowed = [torch.int64] if integer else [torch.float32, torch.float64] if like is None else [like.dtype]
+    if tensor.dtype not in allowed:
+        raise TypeError(f"{name} must hold {' or '.join(map(str, allowed))}, but holds {tensor.dtype}")
+    if like is not None and tensor.device != like.device:
+        raise ValueError(f"{name} is on {tensor.device}, but the other arguments are on {like.device}")
+
+
+def broadcast(**shapes: torch.Size) -> torch.Size:
+    """The common leading shape of several arguments."""
+    ndim = max(map(len, shapes.values()))
+    padded = [(1,) * (ndim - len(shape)) + tuple(shape) for shape in shapes.values()]
+    sizes = [set(axis) - {1} for axis in zip(*padded, strict=True)]
+    if any(len(axis) > 1 for axis in sizes):
+        listing = ", ".join(f"{name} {tuple(shape)}" for name, shape in shapes.items())
+        raise ValueError(f"the leading dimensions must broadcast, but they are {listing}")
+    return torch.Size(min(axis, default=1) for axis in sizes)
+
+
+def needs_gradient(tensor: Tensor) -> bool:
+    return tensor.requires_grad and torch.is_grad_enabled()
+
+
+def refuse_gradient(reason: str, **tensors: Tensor) -> None:
+    """Fail if a gradient is asked for that would be missing or partial."""
+    for name, tensor in tensors.items():
+        if needs_gradient(tensor):
+            raise NotImplementedError(f"{name} requires a gradient, but {reason}; detach it or use torch.no_grad()")

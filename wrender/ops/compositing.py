@@ -1,0 +1,135 @@
+"""Volume rendering over packed samples: ray r owns samples `offsets[r]` to `offsets[r + 1]`."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from wrender.ops._bridge import first_order, kernels, launch
+from wrender.ops._checks import check, refuse_gradient
+
+_MAX_WIDTH = 64  # Channels that a thread sums in its registers
+
+
+def _check_offsets(offsets: Tensor, per_sample: Tensor) -> None:
+    check("offsets", offsets, ("rays + 1",), like=per_sample, integer=True)
+    problem = f"offsets must rise from 0 to the number of samples, {len(per_sample)}"
+    if len(offsets) == 0:
+        raise ValueError(problem)
+    valid = (offsets[0] == 0) & (offsets[-1] == len(per_sample)) & (offsets[1:] >= offsets[:-1]).all()
+    if offsets.is_cuda:
+        torch._assert_async(valid, problem)  # Reading the flag would stall the device.
+    elif not valid:
+        raise ValueError(problem)
+
+
+def _per_ray(name: str, offsets: Tensor, per_sample: Tensor, *arguments: Any, width: int = 0) -> None:
+    module = kernels("compositing", per_sample.dtype)
+    kernel = getattr(module.for_width(width) if width else module, name)
+    launch(kernel, len(offsets) - 1, offsets.device, offsets, per_sample, *arguments)
+
+
+class _Weights(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, depths: Tensor, offsets: Tensor) -> Tensor:
+        weights = torch.empty_like(depths)
+        _per_ray("weights", offsets, depths, weights)
+        ctx.save_for_backward(depths, offsets, weights)
+        return weights
+
+    @staticmethod
+    @first_order
+    def backward(ctx: Any, d_weights: Tensor) -> tuple[Tensor, None]:
+        depths, offsets, weights = ctx.saved_tensors
+        d_depths = torch.empty_like(depths)
+        _per_ray("weights_adjoint", offsets, depths, weights, d_weights, d_depths)
+        return d_depths, None
+
+
+def volume_weights(density: Tensor, lengths: Tensor, offsets: Tensor) -> Tensor:
+    """The chance that a ray ends at each sample: w_i = (1 - exp(-σ_i δ_i)) exp(-Σ_{j<i} σ_j δ_j).
+
+    Differentiable once in `density` and `lengths`, also where the density is zero or opaque.
+
+    Args:
+        density: σ, shape (N,).
+        lengths: δ, shape (N,).
+        offsets: Shape (R + 1,).
+    """
+    check("density", density, ("samples",))
+    check("lengths", lengths, tuple(density.shape), like=density)
+    _check_offsets(offsets, density)
+    return _Weights.apply(density * lengths, offsets)
+
+
+class _Accumulate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, weights: Tensor, values: Tensor, offsets: Tensor) -> Tensor:
+        ctx.save_for_backward(weights, values, offsets)
+        sums = values.new_empty(len(offsets) - 1, values.shape[1])
+        _per_ray("accumulate", offsets, weights, values, sums, width=values.shape[1])
+        return sums
+
+    @staticmethod
+    @first_order
+    def backward(ctx: Any, d_sums: Tensor) -> tuple[Tensor, Tensor, None]:
+        weights, values, offsets = ctx.saved_tensors
+        d_weights, d_values = weights.new_empty(weights.shape), values.new_empty(values.shape)
+        _per_ray("accumulate_adjoint", offsets, weights, values, d_sums, d_weights, d_values, width=values.shape[1])
+        return d_weights, d_values, None
+
+
+def accumulate(weights: Tensor, values: Tensor | None, offsets: Tensor) -> Tensor:
+    """Sum weighted values along each ray. Differentiable once in `weights` and `values`.
+
+    Args:
+        weights: Shape (N,).
+        values: Shape (N, ...). `None` sums the weights alone, which gives each ray's alpha.
+        offsets: Shape (R + 1,).
+
+    Returns:
+        Shape (R, ...).
+    """
+    check("weights", weights, ("samples",))
+    values = weights.new_ones(()).expand(len(weights)) if values is None else values
+    check("values", values, (len(weights), *getattr(values, "shape", ())[1:]), like=weights)
+    _check_offsets(offsets, weights)
+    channels = values.reshape(len(weights), values.shape[1:].numel())
+    if channels.shape[1] == 0:
+        return values.new_zeros(len(offsets) - 1, *values.shape[1:])
+    parts = [channels] if channels.shape[1] <= _MAX_WIDTH else channels.split(_MAX_WIDTH, dim=1)
+    sums = torch.cat([_Accumulate.apply(weights, part.contiguous(), offsets) for part in parts], dim=1)
+    return sums.view(len(offsets) - 1, *values.shape[1:])
+
+
+class Draws(NamedTuple):
+    """K samples drawn from each of R rays."""
+
+    indices: Tensor  # (R, K), into the packed samples; -1 where the ray has nothing to draw
+    weights: Tensor  # (R, K); zero where the index is -1
+
+
+def draw_samples(weights: Tensor, offsets: Tensor, u: Tensor, *, uniform_share: float = 0.01) -> Draws:
+    """Draw K shading points on each ray, in proportion to their weights.
+
+    `(draws.weights * values[draws.indices]).sum(1)` is an unbiased estimate of `accumulate(weights, values,
+    offsets)`, and so is its gradient: a draw weighs w / (K p), with its probability p held constant.
+
+    Args:
+        weights: From `volume_weights`, shape (N,).
+        offsets: Shape (R + 1,).
+        u: Uniform numbers in [0, 1), shape (R, K).
+        uniform_share: The share of draws spread evenly over a ray's samples. Without it, a sample of zero weight
+            would never be drawn and never get its gradient, so it may be zero only for constant weights.
+    """
+    check("weights", weights, ("samples",))
+    _check_offsets(offsets, weights)
+    check("u", u, (len(offsets) - 1, "K"), like=weights)
+    if not 0 <= uniform_share <= 1:
+        raise ValueError(f"uniform_share must be from 0 to 1, but is {uniform_share}")
+    if uniform_share == 0:
+        refuse_gradient("uniform_share=0 would leave it out where a weight is zero", weights=weights)
+    indices, probabilities = offsets.new_empty(u.shape), u.new_empty(u.shape)
+    _per_ray("draw", offsets, weights, uniform_share, u, indices, probabilities)
+    then_zero = torch.cat([weights, weights.new_zeros(1)])
+    return Draws(indices, then_zero[indices] / (probabilities * u.shape[1]))

@@ -1,0 +1,153 @@
+"""Density fields that the marching kernels can read, and their occupancy grids."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wrender.ops._bridge import kernels, launch
+from wrender.ops._checks import check, needs_gradient
+from wrender.ops.hash_grid import HashLayout, hash_encode_gradient, level_records
+
+Bounds = tuple[tuple[float, ...], tuple[float, ...]]
+MAX_STEPS = 2**20  # Along the diagonal of the bounds
+
+
+def as_bounds(bounds: Any) -> Bounds:
+    """A box from its lowest and highest corner, each one number or three."""
+    try:
+        corners = [torch.as_tensor(corner, dtype=torch.float64).expand(3) for corner in bounds]
+        low, high = (tuple(corner.tolist()) for corner in corners)
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError(f"bounds must be two corners of one or three numbers each, but is {bounds}") from None
+    if any(needs_gradient(corner) for corner in corners):
+        raise NotImplementedError("bounds requires a gradient, but a box is a constant; detach it")
+    if not all(-math.inf < a < b < math.inf for a, b in zip(low, high, strict=True)):
+        raise ValueError(f"bounds must be finite, with the low corner below the high one, but is {(low, high)}")
+    return low, high
+
+
+@lru_cache(maxsize=256)
+def _box(bounds: Bounds, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    low, high = torch.tensor(bounds, dtype=torch.float64)
+    return low.to(device, dtype), (1 / (high - low)).to(device, dtype)
+
+
+def to_unit_cube(positions: Tensor, bounds: Bounds) -> Tensor:
+    """Map the box to [0, 1]³."""
+    low, inverse_size = _box(bounds, positions.dtype, positions.device)
+    return (positions - low) * inverse_size
+
+
+@dataclass(frozen=True)
+class DensityField:
+    """Extinction per unit length: `bias + Σ gains[l] · level l` of a scalar hash grid, or the exponential of that.
+
+    Attributes:
+        table: The grid's values, shape (layout.rows, 1). The only member that receives a gradient.
+        layout: Its levels.
+        gains: A factor for each level, shape (levels,).
+        bounds: The lowest and highest corner of the box that the grid spans. Outside it the density is zero.
+        step: The longest interval between samples.
+        bias: Added to the sum.
+        exponential: Whether the sum is the logarithm of the density.
+        floor: Samples with a lower density are dropped.
+        clearance: From `clearance`. Cells that it marks as empty have no density. `None` skips nothing.
+    """
+
+    table: Tensor
+    layout: HashLayout
+    gains: Tensor
+    bounds: Bounds
+    step: float
+    bias: float = 0.0
+    exponential: bool = False
+    floor: float = 0.0
+    clearance: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        check("table", self.table, (self.layout.rows, 1))
+        check("gains", self.gains, (len(self.layout),), like=self.table)
+        if self.gains.requires_grad:
+            raise NotImplementedError("gains requires a gradient, but only the table has one; scale the table instead")
+        if not math.dist(*self.bounds) / MAX_STEPS <= self.step < math.inf:
+            raise ValueError(f"step must be finite and at least 1/{MAX_STEPS} of the bounds, but is {self.step}")
+        grid = self.clearance
+        if grid is not None and (grid.ndim != 3 or grid.dtype != torch.uint8 or grid.device != self.table.device):
+            raise ValueError("clearance must come from ops.clearance and be on the table's device")
+
+    @staticmethod
+    def from_grid(grid: Tensor, bounds: Any, *, step: float | None = None) -> "DensityField":
+        """Interpolate an (X, Y, Z) grid of densities whose corner values sit on the corners of `bounds`.
+
+        Empty space is skipped unless the grid needs a gradient, which it is owed where it is zero too. The
+        default step is half a cell.
+        """
+        check("density", grid, ("X", "Y", "Z"))
+        if min(grid.shape) < 2:
+            raise ValueError(f"density must have at least two values along each axis, but has {tuple(grid.shape)}")
+        if not bool((grid.min() >= 0) & grid.max().isfinite()):
+            raise ValueError("density must be finite and not negative")
+        low, high = as_bounds(bounds)
+        cells = [n - 1 for n in grid.shape]
+        if step is None:
+            step = 0.5 * min((b - a) / n for a, b, n in zip(low, high, cells, strict=True))
+        skip = None
+        if not needs_gradient(grid):
+            filled = grid > 0
+            for axis, n in enumerate(cells):
+                filled = filled.narrow(axis, 0, n) | filled.narrow(axis, 1, n)
+            skip = clearance(filled)
+        layout = HashLayout([cells], max_rows=None)
+        return DensityField(grid.reshape(-1, 1), layout, grid.new_ones(1), (low, high), step, clearance=skip)
+
+    def as_struct(self) -> dict[str, Any]:
+        """The members of the kernels' `Field`."""
+        low, high = self.bounds
+        skip = self.table.new_zeros((1, 1, 1), dtype=torch.uint8) if self.clearance is None else self.clearance
+        return {
+            "table": self.table[:, 0],
+            "levels": level_records(self.layout, self.table.device),
+            "gains": self.gains,
+            "bias": self.bias,
+            "exponential": int(self.exponential),
+            "low": low,
+            "inverse_size": tuple(1 / (b - a) for a, b in zip(low, high, strict=True)),
+            "clearance": skip,
+            "step": self.step,
+            "floor": self.floor,
+        }
+
+
+def density_slope(field: DensityField, positions: Tensor) -> Tensor:
+    """The spatial gradient of the field's sum of levels, shape (..., 3). It points the way the density rises.
+
+    Differentiable once in `positions` and the field's table.
+    """
+    check("positions", positions, (..., 3), like=field.table)
+    slopes = hash_encode_gradient(to_unit_cube(positions, field.bounds), field.table, field.layout)
+    # One matrix sums the levels and converts to world units.
+    to_world = torch.diag(_box(field.bounds, positions.dtype, positions.device)[1])
+    return slopes.flatten(-3) @ (field.gains[:, None, None] * to_world).flatten(0, 1)
+
+
+def clearance(occupied: Tensor) -> Tensor:
+    """For an (X, Y, Z) grid of booleans, each cell's distance in cells to an occupied one, for skipping."""
+    if occupied.ndim != 3 or occupied.dtype != torch.bool or occupied.numel() == 0:
+        raise ValueError(f"occupied must be booleans of shape (X, Y, Z), not {occupied.dtype} {tuple(occupied.shape)}")
+    module = kernels("density", torch.float32)
+    grid = (~occupied).to(torch.uint8) * module.MAX_CLEARANCE
+    for order in (0, 2, 1), (0, 1, 2), (1, 0, 2):
+        source, grid = grid.permute(order), torch.empty_like(grid)
+        launch(module.spread_clearance, tuple(source.shape), grid.device, source, grid.permute(order))
+    return grid
+
+
+def occupancy(field: DensityField, cells: tuple[int, ...], *, reach: int = 1) -> Tensor:
+    """Probe where the field reaches its floor, on a grid of `cells`, within `reach` cells of its present occupancy."""
+    occupied = field.table.new_empty(cells, dtype=torch.bool)
+    launch(kernels("density", field.table.dtype).probe_cells, cells, occupied.device, field.as_struct(), reach, occupied)
+    return occupied

@@ -1,0 +1,148 @@
+"""The multiresolution hash grid."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wrender.ops._bridge import first_order, kernels, launch
+from wrender.ops._checks import check
+
+MAX_CELLS = 2**20  # Along one axis; float32 positions resolve no finer.
+MAX_ROWS = 2**31 - 1
+
+
+@dataclass(frozen=True, init=False)
+class HashLayout:
+    """Where the levels of a grid over the unit cube lie in its table.
+
+    Args:
+        resolutions: Cells of each level: one number, or one for each of x, y and z.
+        max_rows: The most rows that a level may have, a power of two. A level with more corners is hashed; the
+            others are stored densely, with z varying fastest. `None` stores all of them densely.
+    """
+
+    resolutions: tuple[tuple[int, ...], ...]
+    max_rows: int | None
+
+    def __init__(self, resolutions: Sequence[int | Sequence[int]], max_rows: int | None = 2**19) -> None:
+        cells = tuple(tuple(map(int, r)) if isinstance(r, Sequence) else (int(r),) * 3 for r in resolutions)
+        if not cells or any(len(r) != 3 or not 1 <= min(r) <= max(r) <= MAX_CELLS for r in cells):
+            raise ValueError(f"resolutions must give each level one or three sizes from 1 to {MAX_CELLS}: {cells}")
+        if max_rows is not None and (max_rows < 2 or max_rows & (max_rows - 1)):
+            raise ValueError(f"max_rows must be a power of two, but is {max_rows}")
+        object.__setattr__(self, "resolutions", cells)
+        object.__setattr__(self, "max_rows", max_rows)
+        if self.rows > MAX_ROWS:
+            raise ValueError(f"resolutions need {self.rows} rows, and the limit is {MAX_ROWS}")
+
+    @cached_property
+    def offsets(self) -> tuple[int, ...]:
+        """The first row of each level, and last the number of rows."""
+        offsets = [0]
+        for cells in self.resolutions:
+            offsets.append(offsets[-1] + min(_corners(cells), self.max_rows or _corners(cells)))
+        return tuple(offsets)
+
+    @property
+    def rows(self) -> int:
+        return self.offsets[-1]
+
+    def is_hashed(self, level: int) -> bool:
+        return self.max_rows is not None and _corners(self.resolutions[level]) > self.max_rows
+
+    def __len__(self) -> int:
+        return len(self.resolutions)
+
+
+def _corners(cells: Sequence[int]) -> int:
+    return math.prod(n + 1 for n in cells)
+
+
+@lru_cache(maxsize=256)
+def level_records(layout: HashLayout, device: torch.device) -> Tensor:
+    """The layout as the kernels' `Level` records."""
+    records = [
+        (*cells, begin, layout.offsets[level + 1] - begin - 1 if layout.is_hashed(level) else 0)
+        for level, (cells, begin) in enumerate(zip(layout.resolutions, layout.offsets, strict=False))
+    ]
+    return torch.tensor(records, dtype=torch.int32, device=device)
+
+
+def table_gradient(
+    points: Tensor, table: Tensor, levels: Tensor, d_values: Tensor | None, d_slopes: Tensor | None
+) -> Tensor | None:
+    """The gradient of a table, or `None` after adding it to a table that `accumulate_in_place` has marked."""
+    in_place = getattr(table, "_wrender_in_place", False) and table.grad is not None
+    d_table = table.grad if in_place else torch.zeros_like(table, memory_format=torch.contiguous_format)
+    kernel = kernels("hash_grid", table.dtype).for_width(table.shape[1]).table_adjoint
+    launch(kernel, (len(levels), len(points)), table.device, points, levels, d_values, d_slopes, d_table)
+    return None if in_place else d_table
+
+
+def accumulate_in_place(table: Tensor, enabled: bool = True) -> None:
+    """Let `backward()` add straight into a leaf table's `.grad`, instead of into a fresh tensor of its size.
+
+    For a large table, fresh memory costs more than the rest of a training step. Keep `.grad` alive with
+    `zero_grad(set_to_none=False)`. While this is enabled, `torch.autograd.grad` and hooks do not see the gradient.
+    """
+    table.grad = torch.zeros_like(table, memory_format=torch.contiguous_format) if enabled else None
+    table._wrender_in_place = enabled  # type: ignore[attr-defined]
+
+
+class _Encode(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, points: Tensor, table: Tensor, levels: Tensor, slopes: bool) -> Tensor:
+        ctx.save_for_backward(points, table, levels)
+        ctx.slopes = slopes
+        ctx.kernels = kernels("hash_grid", table.dtype).for_width(table.shape[1])
+        out = table.new_empty(len(points), len(levels), *[3] * slopes, table.shape[1])
+        kernel = ctx.kernels.differentiate if slopes else ctx.kernels.encode
+        launch(kernel, len(points), table.device, points, levels, table, out)
+        return out
+
+    @staticmethod
+    @first_order
+    def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
+        points, table, levels = ctx.saved_tensors
+        incoming = (None, d_out) if ctx.slopes else (d_out, None)
+        d_points = None
+        if ctx.needs_input_grad[0]:
+            d_points = torch.empty_like(points)
+            launch(ctx.kernels.point_adjoint, len(points), table.device, points, levels, table, *incoming, d_points)
+        d_table = table_gradient(points, table, levels, *incoming) if ctx.needs_input_grad[1] else None
+        return d_points, d_table, None, None
+
+
+def _encode(points: Tensor, table: Tensor, layout: HashLayout, slopes: bool) -> Tensor:
+    check("table", table, (layout.rows, "features"))
+    check("points", points, (..., 3), like=table)
+    levels = level_records(layout, table.device)
+    out = _Encode.apply(points.reshape(-1, 3).contiguous(), table.contiguous(), levels, slopes)
+    return out.view(*points.shape[:-1], *out.shape[1:])
+
+
+def hash_encode(points: Tensor, table: Tensor, layout: HashLayout) -> Tensor:
+    """Interpolate every level of a hash grid. Differentiable once in `points` and `table`.
+
+    Args:
+        points: Positions in the unit cube, shape (..., 3). Others are moved to its border.
+        table: Features, shape (layout.rows, F).
+        layout: The levels.
+
+    Returns:
+        Features, shape (..., levels, F).
+    """
+    return _encode(points, table, layout, slopes=False)
+
+
+def hash_encode_gradient(points: Tensor, table: Tensor, layout: HashLayout) -> Tensor:
+    """The derivative of `hash_encode` with respect to `points`, shape (..., levels, 3, F).
+
+    It is a forward output, so a loss on normals reaches `points` and `table` with one backward pass.
+    """
+    return _encode(points, table, layout, slopes=True)

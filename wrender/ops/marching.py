@@ -1,0 +1,162 @@
+"""Rays through density fields: samples, transmittance and free flights."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from wrender.ops._bridge import first_order, kernels, launch
+from wrender.ops._checks import broadcast, check, needs_gradient, refuse_gradient
+from wrender.ops.compositing import accumulate
+from wrender.ops.density import DensityField, to_unit_cube
+from wrender.ops.hash_grid import level_records, table_gradient
+
+OPAQUE_DEPTH = 12.0  # Six millionths of the light get further.
+_ROOM = 24  # Samples a ray that the first pass keeps
+_MAX_ITEMS = 2**31 - 1
+
+
+class Samples(NamedTuple):
+    """The N samples of R rays, laid end to end. Ray r owns those from `offsets[r]` to `offsets[r + 1]`."""
+
+    offsets: Tensor  # (R + 1,)
+    rays: Tensor  # (N,), the ray of each sample
+    positions: Tensor  # (N, 3)
+    distances: Tensor  # (N,), from the ray's origin
+    lengths: Tensor  # (N,), of the interval that the sample stands for
+    density: Tensor  # (N,)
+
+
+def _rays(
+    field: DensityField, origins: Tensor, directions: Tensor, jitter: Tensor | float
+) -> tuple[torch.Size, dict[str, Tensor]]:
+    """The rays' leading shape, and the members of the kernels' `Rays`."""
+    check("origins", origins, (..., 3), like=field.table)
+    check("directions", directions, (..., 3), like=field.table)
+    jitter = jitter if isinstance(jitter, Tensor) else origins.new_full((), jitter)
+    check("jitter", jitter, (...,), like=field.table)
+    refuse_gradient("marching has none for rays", origins=origins, directions=directions, jitter=jitter)
+    shape = broadcast(origins=origins.shape[:-1], directions=directions.shape[:-1], jitter=jitter.shape)
+    return shape, {
+        "origins": origins.expand(*shape, 3).reshape(-1, 3).contiguous(),
+        "directions": directions.expand(*shape, 3).reshape(-1, 3).contiguous(),
+        "jitter": jitter.expand(shape).reshape(-1),
+    }
+
+
+class _Attach(torch.autograd.Function):
+    """Give densities that marching has already read their gradient, without reading them again."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, density: Tensor, positions: Tensor, field: DensityField) -> Tensor:
+        ctx.save_for_backward(table, density, positions, field.gains)
+        ctx.layout, ctx.bounds, ctx.exponential = field.layout, field.bounds, field.exponential
+        return density.clone()
+
+    @staticmethod
+    @first_order
+    def backward(ctx: Any, d_sum: Tensor) -> tuple[Tensor | None, ...]:
+        table, density, positions, gains = ctx.saved_tensors
+        if ctx.exponential:
+            d_sum = d_sum * density * (density.log() < kernels("density", table.dtype).MAX_EXPONENT - 1e-4)
+        d_levels = (gains[:, None] * d_sum).T[..., None]
+        levels = level_records(ctx.layout, table.device)
+        return table_gradient(to_unit_cube(positions, ctx.bounds), table, levels, d_levels, None), None, None, None
+
+
+def march(
+    field: DensityField,
+    origins: Tensor,
+    directions: Tensor,
+    *,
+    jitter: Tensor | float = 0.5,
+    max_depth: float = OPAQUE_DEPTH,
+) -> Samples:
+    """Sample a density field along rays, skipping empty space and stopping where a ray is opaque.
+
+    The samples' density is differentiable once in the field's table. Rays receive no gradient.
+
+    Args:
+        field: The density.
+        origins: Shape (..., 3). Rays are numbered in flattened order.
+        directions: Unit directions, shape (..., 3).
+        jitter: Where in its interval each sample lies, from 0 to 1; shape (...).
+        max_depth: A ray ends with the sample that takes its optical depth to this.
+    """
+    shape, rays = _rays(field, origins, directions, jitter)
+    count, device = shape.numel(), origins.device
+    if count * _ROOM > _MAX_ITEMS:
+        raise ValueError(f"origins holds {count} rays, and one call takes at most {_MAX_ITEMS // _ROOM}")
+    module, struct = kernels("marching", origins.dtype), field.as_struct()
+    notes = {
+        "room": _ROOM,
+        "intervals": origins.new_empty(count * _ROOM, dtype=torch.int32),
+        "density": origins.new_empty(count * _ROOM),
+    }
+    offsets = origins.new_zeros(count + 1, dtype=torch.int64)
+    launch(module.count_samples, count, device, struct, rays, max_depth, notes, offsets[1:])
+    total = int(offsets.cumsum_(0)[-1])
+    if total > _MAX_ITEMS:
+        raise ValueError(f"the rays have {total} samples, and one call gives at most {_MAX_ITEMS}")
+
+    out = {name: origins.new_empty(total) for name in ("distances", "lengths", "density")}
+    out.update(rays=offsets.new_empty(total), positions=origins.new_empty(total, 3))
+    scratch = {"intervals": origins.new_empty(total, dtype=torch.int32)}
+    launch(module.pack_samples, count if total else 0, device, struct, rays, max_depth, notes, offsets, out | scratch)
+    if needs_gradient(field.table):
+        out["density"] = _Attach.apply(field.table, out["density"], out["positions"], field)
+    return Samples(offsets, **out)
+
+
+def _traverse(
+    field: DensityField, origins: Tensor, directions: Tensor, jitter: Tensor | float, max_depth: Tensor
+) -> tuple[Tensor, Tensor]:
+    shape, rays = _rays(field, origins, directions, jitter)
+    if broadcast(rays=shape, u=max_depth.shape) != shape:
+        raise ValueError(f"u must have the rays' shape {tuple(shape)}, but has shape {tuple(max_depth.shape)}")
+    depth, distance = origins.new_empty(2, shape.numel())
+    kernel = kernels("marching", origins.dtype).traverse
+    limit = max_depth.expand(shape).reshape(-1)
+    launch(kernel, shape.numel(), origins.device, field.as_struct(), rays, limit, depth, distance)
+    return depth.view(shape), distance.view(shape)
+
+
+def transmittance(field: DensityField, origins: Tensor, directions: Tensor, *, jitter: Tensor | float = 0.5) -> Tensor:
+    """The share of light that passes along each ray, shape (...). The arguments are those of `march`.
+
+    Differentiable once in the field's table.
+    """
+    if not needs_gradient(field.table):
+        return _traverse(field, origins, directions, jitter, field.table.new_full((), OPAQUE_DEPTH))[0].neg().exp()
+    shape, rays = _rays(field, origins, directions, jitter)
+    samples = march(field, rays["origins"], rays["directions"], jitter=rays["jitter"])
+    return accumulate(samples.lengths, samples.density, samples.offsets).neg().exp().view(shape)
+
+
+def free_flight(
+    field: DensityField, origins: Tensor, directions: Tensor, u: Tensor, *, jitter: Tensor | float = 0.5
+) -> Tensor:
+    """Draw how far each ray gets: to a sample of `march` with the probability of its weight, else to infinity.
+
+    This is the categorical draw of one point, made while marching, so it stores nothing and stops at the point.
+    It has no gradient: where one is needed, use `march`, `volume_weights` and `draw_samples`.
+
+    Args:
+        u: Uniform numbers in [0, 1), shape (...). The other arguments are those of `march`.
+    """
+    check("u", u, (...,), like=field.table)
+    refuse_gradient("free_flight has none (draw_samples has)", table=field.table, u=u)
+    return _traverse(field, origins, directions, jitter, -torch.log1p(-u))[1]
+
+
+def leave_shell(field: DensityField, positions: Tensor, normals: Tensor) -> Tensor:
+    """Move points of a soft surface along their unit normals to where that surface no longer shadows them.
+
+    Both have shape (..., 3). The result is a constant: it moves in whole steps and carries no gradient.
+    """
+    check("positions", positions, (..., 3), like=field.table)
+    check("normals", normals, tuple(positions.shape), like=field.table)
+    flat = [x.reshape(-1, 3).contiguous() for x in (positions, normals)]
+    out = torch.empty_like(flat[0])
+    launch(kernels("marching", out.dtype).leave_shell, len(out), out.device, field.as_struct(), *flat, out)
+    return out.view(positions.shape)
