@@ -1,0 +1,1 @@
+"""Cameras, lights, materials, geometry and neural fields."""

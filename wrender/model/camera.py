@@ -1,0 +1,115 @@
+"""Pinhole cameras. They look down -z with +y up, and the first pixel's centre is at (0.5, 0.5)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from wrender.ops._checks import check
+
+Vector = Sequence[float] | Tensor
+MAX_SIDE = 2**15  # Pixels
+
+
+class Rays(NamedTuple):
+    origins: Tensor  # (..., 3)
+    directions: Tensor  # (..., 3), of unit length
+
+
+def rays_through(to_world: Tensor, intrinsics: Tensor, pixels: Tensor) -> Rays:
+    """Rays through (..., 2) image positions, for poses (..., 4, 4) and intrinsics (..., 4) that broadcast with them."""
+    x, y = ((pixels - intrinsics[..., 2:]) / intrinsics[..., :2]).unbind(-1)
+    right, up, back, position = to_world[..., :3, :].unbind(-1)
+    directions = F.normalize(x[..., None] * right - y[..., None] * up - back, dim=-1)
+    return Rays(position.expand_as(directions), directions)
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """A pinhole camera.
+
+    Attributes:
+        to_world: The pose, from camera to world, shape (4, 4).
+        intrinsics: The focal lengths along x and y, then the principal point, all in pixels; shape (4,).
+        width, height: Of the picture, in pixels.
+    """
+
+    to_world: Tensor
+    intrinsics: Tensor
+    width: int
+    height: int
+
+    def __post_init__(self) -> None:
+        check("to_world", self.to_world, (4, 4))
+        check("intrinsics", self.intrinsics, (4,), like=self.to_world)
+        if not (1 <= self.width <= MAX_SIDE and 1 <= self.height <= MAX_SIDE):
+            raise ValueError(f"width and height must be from 1 to {MAX_SIDE}, but are {self.width} and {self.height}")
+        if not (self.to_world.isfinite().all() and self.intrinsics.isfinite().all()):
+            raise ValueError("the camera's pose or intrinsics hold a NaN or an infinity")
+        if not (self.intrinsics[:2] > 0).all():
+            raise ValueError(f"focal lengths must be positive, but are {self.intrinsics[:2].tolist()}")
+
+    @staticmethod
+    def from_fov(to_world: Tensor, fov_deg: float, width: int, height: int) -> "Camera":
+        """A camera with square pixels, a central principal point and this horizontal field of view."""
+        if not 0 < fov_deg < 180:
+            raise ValueError(f"the field of view must lie between 0 and 180 degrees, but is {fov_deg}")
+        focal = width / (2 * torch.tan(torch.deg2rad(torch.as_tensor(fov_deg).to(to_world)) / 2))
+        intrinsics = torch.cat([focal.expand(2), to_world.new_tensor([width / 2, height / 2])])
+        return Camera(to_world, intrinsics, width, height)
+
+    @staticmethod
+    def look_at(
+        eye: Vector, target: Vector, up: Vector = (0, 0, 1), fov_deg: float = 40, width: int = 256, height: int = 256
+    ) -> "Camera":
+        """A camera at `eye` that faces `target`. The field of view is horizontal."""
+        like = eye if isinstance(eye, Tensor) and eye.is_floating_point() else torch.empty(0)
+        eye, target, up = (torch.as_tensor(x).to(like) for x in (eye, target, up))
+        for name, vector in ("eye", eye), ("target", target), ("up", up):
+            check(name, vector, (3,))
+        back = F.normalize(eye - target, dim=0)
+        right = torch.linalg.cross(F.normalize(up, dim=0), back)
+        if right.norm() < 1e-6:
+            raise ValueError("eye must differ from target, and up must not lie along the line between them")
+        right = F.normalize(right, dim=0)
+        pose = torch.stack([right, torch.linalg.cross(back, right), back, eye], dim=1)
+        return Camera.from_fov(torch.cat([pose, pose.new_tensor([[0, 0, 0, 1]])]), fov_deg, width, height)
+
+    @property
+    def position(self) -> Tensor:
+        return self.to_world[:3, 3]
+
+    def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "Camera":
+        return replace(self, to_world=self.to_world.to(device, dtype), intrinsics=self.intrinsics.to(device, dtype))
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """The same view with another number of pixels."""
+        scale = self.intrinsics.new_tensor([width / self.width, height / self.height] * 2)
+        return Camera(self.to_world, self.intrinsics * scale, width, height)
+
+    def rays(self, pixels: Tensor | None = None) -> Rays:
+        """Rays through (..., 2) image positions; by default through every pixel's centre, shape (H, W, 3)."""
+        if pixels is None:
+            axes = [torch.arange(n).to(self.to_world) + 0.5 for n in (self.width, self.height)]
+            pixels = torch.stack(torch.meshgrid(*axes, indexing="xy"), dim=-1)
+        return rays_through(self.to_world, self.intrinsics, pixels)
+
+    def project(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """Image positions (..., 2) of world points, and their depths (...), which are negative behind the camera."""
+        x, y, z = ((positions - self.position) @ torch.linalg.inv(self.to_world[:3, :3]).T).unbind(-1)
+        return torch.stack([x, -y], dim=-1) / -z[..., None] * self.intrinsics[:2] + self.intrinsics[2:], -z
+
+
+def orbit(
+    target: Vector, distance: float, frames: int, *, elevation_deg: float = 30, fov_deg: float = 40, size: int = 400
+) -> list[Camera]:
+    """Cameras evenly spaced on a circle about the vertical through `target`, starting on its -y side."""
+    centre = torch.as_tensor(target, dtype=torch.float32)
+    rise, radius = math.sin(math.radians(elevation_deg)), math.cos(math.radians(elevation_deg))
+    angles = [math.tau * frame / frames for frame in range(frames)]
+    eyes = [centre + distance * centre.new_tensor([radius * math.sin(a), -radius * math.cos(a), rise]) for a in angles]
+    return [Camera.look_at(eye, centre, fov_deg=fov_deg, width=size, height=size) for eye in eyes]
