@@ -1,0 +1,68 @@
+"""A physically based differentiable renderer that relights objects from photos."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from wrender import ops, scenes
+    from wrender.datasets.dataset import Dataset
+    from wrender.datasets.loading import load_dataset
+    from wrender.evaluation.scoring import evaluate
+    from wrender.fitting.fit import fit
+    from wrender.io.images import read_image, write_image
+    from wrender.model.camera import Camera, orbit
+    from wrender.model.lights import EnvMap
+    from wrender.model.materials import Disney
+    from wrender.model.volume import Volume
+    from wrender.transport.layers import Layers
+    from wrender.transport.rendering import render
+    from wrender.transport.scene import Scene, load
+
+__all__ = [
+    "Camera",
+    "Dataset",
+    "Disney",
+    "EnvMap",
+    "Layers",
+    "Scene",
+    "Volume",
+    "evaluate",
+    "fit",
+    "load",
+    "load_dataset",
+    "ops",
+    "orbit",
+    "read_image",
+    "render",
+    "scenes",
+    "write_image",
+]
+
+# Names are imported when first used, so that `wrender --help` does not wait for torch.
+_HOMES = {
+    "datasets.dataset": ["Dataset"],
+    "datasets.loading": ["load_dataset"],
+    "evaluation.scoring": ["evaluate"],
+    "fitting.fit": ["fit"],
+    "io.images": ["read_image", "write_image"],
+    "model.camera": ["Camera", "orbit"],
+    "model.lights": ["EnvMap"],
+    "model.materials": ["Disney"],
+    "model.volume": ["Volume"],
+    "transport.layers": ["Layers"],
+    "transport.rendering": ["render"],
+    "transport.scene": ["Scene", "load"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("ops", "scenes"):
+        return importlib.import_module(f"wrender.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"wrender.{home}"), name)
+    raise AttributeError(f"module 'wrender' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Score a scene against the truth."""

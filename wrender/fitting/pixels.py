@@ -1,25 +1,40 @@
 """The pixels that a fit trains on."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from wrender.fitting.hull import Silhouette, find_hull
-from wrender.io.datasets import Dataset
-from wrender.model.camera import Rays, rays_through
-from wrender.model.color import to_srgb, unpremultiply
+from wrender.datasets.dataset import Dataset
+from wrender.model.camera import Camera, Rays, rays_through
+from wrender.io.color import to_srgb, unpremultiply
+from wrender.model.grids import cells_over, extent
 from wrender.ops._checks import check
 
 _MARGIN = 0.03  # Of the object's size in a photo. Rays further out than this miss the hull.
+OPAQUE = 0.99  # Alpha
+_FINEST = 1024  # Cells along a grid's longest side
+_TILE = 8  # Pixels are kept, and their errors tracked, in squares of this side.
 
 
 class Batch(NamedTuple):
+    tiles: Tensor  # (B,)
     views: Tensor  # (B,)
     corners: Tensor  # (B, 2), the pixels' top left corners
     srgb: Tensor  # (B, 3), straight
     alpha: Tensor  # (B,)
+
+
+def _near_object(silhouette: Silhouette, camera: Camera) -> Tensor:
+    """The columns and rows of the pixels in tiles near the object, shape (tiles × _TILE², 2)."""
+    size = torch.tensor([camera.width, camera.height])
+    starts = torch.cartesian_prod(*(torch.arange(0, n, _TILE) for n in size.tolist()))
+    near = silhouette.at(starts + _TILE // 2) <= _MARGIN * silhouette.size + 1.5 * silhouette.block + _TILE / 2
+    inside = torch.cartesian_prod(torch.arange(_TILE), torch.arange(_TILE))
+    return torch.minimum(starts[near, None] + inside, size - 1).view(-1, 2)
 
 
 class TrainingPixels:
@@ -34,12 +49,9 @@ class TrainingPixels:
             image = image.detach().to("cpu", torch.float32)
             if not image.sum().isfinite():
                 raise ValueError(f"{data.name(view)}: the image holds a NaN or an infinity")
-            silhouette = Silhouette.of(image[..., 3])
-            near = silhouette.gaps <= _MARGIN * silhouette.size + 1.5 * silhouette.block
-            near = near.repeat_interleave(silhouette.block, 0).repeat_interleave(silhouette.block, 1)
-            rows, columns = near[: camera.height, : camera.width].nonzero().unbind(1)
+            silhouettes.append(Silhouette.of(image[..., 3]))
+            columns, rows = _near_object(silhouettes[-1], camera).unbind(1)
             rgb, alpha = image.reshape(-1, 4).index_select(0, rows * camera.width + columns).split(3, dim=1)
-            silhouettes.append(silhouette)
             places.append(torch.stack([torch.full_like(rows, view), columns, rows], dim=1).short())
             values.append(torch.cat([to_srgb(unpremultiply(rgb, alpha[:, 0]).clamp_min(0)), alpha], dim=1).half())
         _refuse_blank_photos(data, silhouettes)
@@ -53,11 +65,25 @@ class TrainingPixels:
         self.footprint = self.distance / float(self._intrinsics[:, :2].median())  # A pixel's width at the object
         self.device = device
 
-    def draw(self, count: int) -> Batch:
-        """Random pixels, in the order they are stored in."""
-        chosen = torch.randint(len(self._places), (count,), device=self.device).sort().values
+    def grid(self, coarsest: int, finest_cell: float, levels: int, max_rows: int, width: int) -> dict[str, Any]:
+        """Arguments for a `HashGrid` over the hull whose finest cells are `finest_cell` pixels wide."""
+        bounds = self.hull.bounds
+        finest = min(max(extent(bounds) / (finest_cell * self.footprint), 2 * coarsest), _FINEST)
+        resolutions = [cells_over(bounds, resolution) for resolution in np.geomspace(coarsest, finest, levels)]
+        return {"bounds": bounds, "resolutions": resolutions, "max_rows": max_rows, "width": width}
+
+    @property
+    def coverage(self) -> Tensor:
+        """The share of each tile's pixels that are opaque."""
+        return (self._values[:, 3] >= OPAQUE).view(-1, _TILE**2).sum(1) / _TILE**2
+
+    def draw(self, count: int, cumulative: Tensor) -> Batch:
+        """Random pixels, stratified and in the order they are stored in, given cumulative weights of the tiles."""
+        u = (torch.arange(count, device=self.device) + torch.rand(count, device=self.device).double()) / count
+        tiles = torch.searchsorted(cumulative, u * cumulative[-1], right=True).clamp_max(len(cumulative) - 1)
+        chosen = tiles * _TILE**2 + torch.randint_like(tiles, _TILE**2)
         places, values = self._places.index_select(0, chosen), self._values.index_select(0, chosen).float()
-        return Batch(places[:, 0].long(), places[:, 1:].float(), values[:, :3], values[:, 3])
+        return Batch(tiles, places[:, 0].long(), places[:, 1:].float(), values[:, :3], values[:, 3])
 
     def rays(self, batch: Batch, offsets: Tensor | float = 0.5) -> Rays:
         """Rays through the batch's pixels, at (..., B, 2) offsets from their corners."""

@@ -49,6 +49,14 @@ class RadianceSettings:
     ramp: float = 5
     base: float = 0.1
     detach: bool = True
+    photo: float = 0.2
+    focus: float = 0.0
+    unmask: float = 0.0
+    ease: float = 2
+    depth: float = 0
+    decay: float = 0
+    hidden: int = 64
+    view: float = 0
 
 
 def build(pixels: TrainingPixels, s: RadianceSettings) -> tuple[ShellDensity, RadianceField]:
@@ -71,7 +79,7 @@ def build(pixels: TrainingPixels, s: RadianceSettings) -> tuple[ShellDensity, Ra
     start = distance.clamp_min(0) + s.fog * width*s.gamma if s.fog >= 0 else distance + size / 64
     density.grid.level(1).copy_(-start.view(-1, 1) / density.amplitudes[1])
     density.occupied = hull.inside.clone()
-    radiance = RadianceField(grid(24, s.feature_cell, s.feature_levels, s.feature_rows, s.feature_width))
+    radiance = RadianceField(grid(24, s.feature_cell, s.feature_levels, s.feature_rows, s.feature_width), s.hidden)
     return density.to(pixels.device), radiance.to(pixels.device)
 
 
@@ -89,12 +97,13 @@ class RadianceStage:
         cells = cells_over(density.bounds, s.cells)
         self.allowed = F.interpolate(pixels.hull.inside[None, None].float(), cells)[0, 0].bool().to(pixels.device)
         self.steps = 0
+        self.errors = torch.full_like(pixels.coverage, 0.01)
 
     def loss(self, progress: float) -> tuple[Tensor, Tensor]:
         s, density = self.s, self.density
         first, last = s.first_width * extent(density.bounds), s.last_width * self.pixels.footprint
         sharp = min(progress / s.sharpen, 1)
-        sharp = 1 - (1 - sharp) ** 2
+        sharp = 1 - (1 - sharp) ** s.ease
         density.width = first * (min(last, first) / first) ** sharp
         density.step = s.stride * density.width
         density.ref = density.width**s.gamma * (first*math.exp(max(s.fog,0)))**(1-s.gamma)
@@ -104,15 +113,21 @@ class RadianceStage:
             self.field = density.field()
         field = density.field()
 
-        batch = self.pixels.draw(round(s.first_rays * (s.rays / s.first_rays) ** progress))
+        if self.steps % 32 == 1:
+            self.cumulative = (self.errors + 0.05 * self.errors.mean()).pow(s.focus / 2).double().cumsum(0)
+        batch = self.pixels.draw(round(s.first_rays * (s.rays / s.first_rays) ** progress), self.cumulative)
         rays = self.pixels.rays(batch)
         gathered = self.radiance.gather(field, *rays, torch.rand_like(batch.alpha))
         self.info = len(gathered.weights) / len(batch.alpha)
+        if s.unmask and progress < s.unmask:
+            on = (2 + (s.feature_levels - 2) * progress / s.unmask - torch.arange(s.feature_levels)).clamp(0, 1)
+            gathered = gathered._replace(features=gathered.features * on.repeat_interleave(s.feature_width))
         normals = self.radiance.normals(gathered.features)
         srgb = self.radiance.srgb(gathered.features, normals.detach() if s.detach else normals, rays.directions)
         srgb = torch.where(batch.srgb == 1, srgb.clamp_max(1), srgb)
         error = (srgb - 1) * gathered.alpha[:, None] - (batch.srgb - 1) * batch.alpha[:, None]
-        loss = 2 * F.huber_loss(error, torch.zeros_like(error), delta=s.huber)
+        loss = s.photo * F.smooth_l1_loss(error, torch.zeros_like(error), beta=s.huber)
+        self.errors[batch.tiles] = self.errors[batch.tiles].lerp(error.detach().square().mean(1), 0.3)
         loss = loss + s.mask * F.mse_loss(gathered.alpha, batch.alpha)
         if s.diffuse:
             plain = (self.diffuse(gathered.features)-.5) * gathered.alpha[:, None] - (batch.srgb - 1) * batch.alpha[:, None]

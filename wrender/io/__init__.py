@@ -1,1 +1,1 @@
-"""Images, datasets and stored scenes."""
+"""Plain files: images, sRGB and tensor archives, each written completely or not at all."""

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from wrender.io.atomic import replacing
-from wrender.model.color import to_linear, to_srgb, unpremultiply
+from wrender.io.color import to_linear, to_srgb, unpremultiply
 
 MAX_PIXELS = 2**28
-_LINEAR_SUFFIXES = (".exr", ".hdr")
+LINEAR_SUFFIXES = (".exr", ".hdr")
 _ENCODED_SUFFIXES = (".png", ".jpg", ".jpeg")
 _STRAIGHT_ALPHA = "oiio:UnassociatedAlpha"
 
@@ -78,8 +78,8 @@ def write_image(path: str | os.PathLike[str], image: Tensor, *, raw: bool = Fals
     alpha or, with `raw`, only clamped and rounded.
     """
     suffix = Path(path).suffix.lower()
-    if suffix not in _LINEAR_SUFFIXES + _ENCODED_SUFFIXES:
-        raise ValueError(f"{path}: the name must end in one of {', '.join(_LINEAR_SUFFIXES + _ENCODED_SUFFIXES)}")
+    if suffix not in LINEAR_SUFFIXES + _ENCODED_SUFFIXES:
+        raise ValueError(f"{path}: the name must end in one of {', '.join(LINEAR_SUFFIXES + _ENCODED_SUFFIXES)}")
     image = torch.as_tensor(image).detach().cpu().float()
     image = image[..., None] if image.ndim == 2 else image
     if image.ndim != 3 or image.shape[2] not in (1, 3, 4) or image.numel() == 0:
@@ -97,7 +97,7 @@ def write_image(path: str | os.PathLike[str], image: Tensor, *, raw: bool = Fals
         image = (torch.cat([color, alpha], dim=-1).clamp(0, 1) * 255).round().byte()
 
     pixels = image.contiguous().numpy()
-    spec = oiio.ImageSpec(pixels.shape[1], pixels.shape[0], pixels.shape[2], "float" if suffix in _LINEAR_SUFFIXES else "uint8")
+    spec = oiio.ImageSpec(pixels.shape[1], pixels.shape[0], pixels.shape[2], "float" if suffix in LINEAR_SUFFIXES else "uint8")
     if suffix == ".png":
         spec.attribute(_STRAIGHT_ALPHA, 1)
     with replacing(path) as temporary:

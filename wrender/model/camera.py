@@ -91,11 +91,15 @@ class Camera:
         scale = self.intrinsics.new_tensor([width / self.width, height / self.height] * 2)
         return Camera(self.to_world, self.intrinsics * scale, width, height)
 
+    def corners(self, numbers: Tensor) -> Tensor:
+        """The top left corners (..., 2) of pixels that are numbered row by row."""
+        return torch.stack([numbers % self.width, numbers // self.width], dim=-1).to(self.to_world)
+
     def rays(self, pixels: Tensor | None = None) -> Rays:
         """Rays through (..., 2) image positions; by default through every pixel's centre, shape (H, W, 3)."""
         if pixels is None:
-            axes = [torch.arange(n).to(self.to_world) + 0.5 for n in (self.width, self.height)]
-            pixels = torch.stack(torch.meshgrid(*axes, indexing="xy"), dim=-1)
+            numbers = torch.arange(self.height * self.width, device=self.to_world.device)
+            pixels = self.corners(numbers.view(self.height, self.width)) + 0.5
         return rays_through(self.to_world, self.intrinsics, pixels)
 
     def project(self, positions: Tensor) -> tuple[Tensor, Tensor]:

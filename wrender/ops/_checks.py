@@ -49,3 +49,16 @@ def refuse_gradient(reason: str, **tensors: Tensor) -> None:
     for name, tensor in tensors.items():
         if needs_gradient(tensor):
             raise NotImplementedError(f"{name} requires a gradient, but {reason}; detach it or use torch.no_grad()")
+
+
+def choose_device(device: torch.device | str | None) -> torch.device:
+    """The device asked for or, by default, CUDA where there is one."""
+    try:
+        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError:
+        chosen = torch.device("meta")
+    if chosen.type not in ("cpu", "cuda"):
+        raise ValueError(f"device must be cpu, cuda or cuda:N, but is {device}")
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device is {device}, but torch finds {torch.cuda.device_count()} CUDA devices")
+    return chosen

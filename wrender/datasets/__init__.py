@@ -1,0 +1,1 @@
+"""Posed photos, and the folder layouts that they come in."""

@@ -1,0 +1,57 @@
+"""Tensors and a JSON document in one safetensors file, with a format version and a checksum."""
+
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from wrender.io.atomic import replacing
+
+VERSION = 1
+
+
+def _checksum(document: str, tensors: dict[str, Tensor]) -> str:
+    crc = zlib.crc32(document.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
+
+
+def write_archive(path: str | os.PathLike[str], kind: str, content: Any, tensors: dict[str, Tensor]) -> None:
+    """Write atomically. `kind` says what the file holds, such as "scene"."""
+    document = json.dumps(content)
+    # Copies, since safetensors refuses tensors that share memory.
+    tensors = {name: x.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, x in tensors.items()}
+    metadata = {"wrender": kind, "version": str(VERSION), "content": document, "crc32": _checksum(document, tensors)}
+    with replacing(path) as temporary:
+        try:
+            save_file(tensors, temporary, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"{path}: could not be written ({error})") from None
+
+
+def read_archive(path: str | os.PathLike[str], kind: str) -> tuple[Any, dict[str, Tensor]]:
+    """The content and the tensors that `write_archive` was given."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"{path}: no such {kind} file")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("wrender") != kind:
+                raise ValueError(f"{path}: not a wrender {kind} file")
+            if metadata.get("version") != str(VERSION):
+                found = metadata.get("version")
+                raise ValueError(f"{path}: has format version {found}, and this wrender reads {VERSION}; upgrade it")
+            # Copies, since these map the file, which may be replaced while they are in use.
+            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path}: truncated, damaged or not a {kind} file ({error})") from None
+    if metadata.get("crc32") != _checksum(metadata.get("content", ""), tensors):
+        raise ValueError(f"{path}: the file is damaged; its checksum does not match")
+    return json.loads(metadata["content"]), tensors
