@@ -1,0 +1,33 @@
+"""The `wrender` command."""
+
+import sys
+from collections.abc import Sequence
+
+import tyro
+
+from wrender.cli import commands
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one subcommand, and turn bad input into a line on standard error and an exit status."""
+    try:
+        tyro.extras.subcommand_cli_from_dict(
+            {
+                "demo": commands.demo,
+                "fit": commands.fit,
+                "render": commands.render,
+                "relight": commands.relight,
+                "eval": commands.evaluate,
+            },
+            prog="wrender",
+            description="Recover geometry, materials and light from posed photos, and relight the object.",
+            args=arguments,
+            config=(tyro.conf.FlagCreatePairsOff,),
+        )
+    except (ValueError, OSError, FloatingPointError) as error:
+        print(f"wrender: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("wrender: interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -12,6 +12,7 @@ from wrender.fitting.pixels import OPAQUE, TrainingPixels
 from wrender.io.color import to_linear, to_srgb
 from wrender.model.grids import ShellDensity
 from wrender.model.lights import EnvMap
+from wrender.model.materials import ScaledAlbedo
 from wrender.model.radiance import RadianceField
 from wrender.model.surface_fields import MaterialField, NormalField
 from wrender.model.volume import Volume
@@ -46,6 +47,11 @@ class MaterialSettings:
     late: float = 1.0
     chroma: float = 0.0
     eps: float = 1e-15
+    gauge: float = 1e-2
+    delay: float = 0
+    decay: float = 0
+    sat: float = 1
+    gate: float = 0
 
 
 class LearnedLight(nn.Module):
@@ -87,19 +93,25 @@ class MaterialStage(nn.Module):
         self.material = MaterialField(pixels.grid(8, 1.0, s.levels, 2**18, 5), s.gloss_levels)
         self.normals = cache.normal_field()
         self.light = LearnedLight()
-        self.volume = Volume(density, material=self.material, normals=self.normals)
+        self.gauge = nn.Parameter(torch.zeros(3))
+        self.scaled = ScaledAlbedo(self.material, torch.ones(3))
+        self.volume = Volume(density, material=self.scaled, normals=self.normals)
+        batch = pixels.draw(8192, pixels.coverage.double().cumsum(0))
+        self.material.bias.data[:3] = to_linear(batch.srgb[batch.alpha >= OPAQUE]).mean(0).clamp(0.02, 0.8).logit()
         self.errors = torch.full_like(pixels.coverage, 0.01)
         self.coverage = pixels.coverage
         self.groups = [
             {"params": list(self.material.parameters()), "lr": s.rate, "eps": s.eps},
             {"params": list(self.normals.parameters()), "lr": s.normal_rate, "eps": s.eps},
             {"params": list(self.light.parameters()), "lr": s.light_rate},
+            {"params": [self.gauge], "lr": s.gauge},
         ]
         self.readout = self.material.readout.clone()
         self.steps = 0
 
     def scene(self) -> Scene:
-        return Scene([self.volume], [EnvMap(self.light())])
+        self.scaled.scale = self.gauge.exp()
+        return Scene([self.volume], [EnvMap(self.light() / self.scaled.scale)])
 
     def loss(self, progress: float) -> tuple[Tensor, Tensor]:
         s = self.s
@@ -116,12 +128,14 @@ class MaterialStage(nn.Module):
         distance, _ = world.intersect(origins, directions, u[..., 2:].view(-1, 2))
         usable = distance.isfinite().view(2, -1).all(0) & (batch.alpha >= OPAQUE)
         positions = torch.addcmul(origins, directions, distance.nan_to_num(posinf=0)[:, None])
+        self.normals.requires_grad_(progress >= s.delay)
         surface, normal = world.surface(0, positions, directions)
         renders = reflected(world, self.cache, surface, s.aimed, s.bounces).view(2, -1, 3)
 
         target = to_linear(batch.srgb)
         residuals = renders.detach() - target
-        residuals = torch.where(batch.srgb == 1, residuals.clamp_max(0), residuals)
+        clipped = s.sat * residuals.clamp_max(0) + s.gate * residuals * (residuals.flip(0) < 0)
+        residuals = torch.where(batch.srgb == 1, clipped, residuals)
         scale = usable[:, None] / (target + 0.02) ** s.power
         pull = torch.minimum(residuals, s.clip * (target + 0.1))
         loss = ((renders - target) * pull.flip(0) * scale).sum(0).mean()
@@ -145,4 +159,10 @@ class MaterialStage(nn.Module):
         texels = world.texels[0]
         if s.light:
             loss = loss + s.light * (texels.log() - texels.log().mean(2, keepdim=True)).square().mean()
+        if s.white:
+            theta = (torch.arange(len(texels)) + .5) * math.pi / len(texels)
+            mean = (texels.mean(1) * (theta.sin() * (1 + theta.cos()))[:, None]).sum(0).log()
+            loss = loss + s.white * (mean - mean.mean()).square().mean()
+        if s.decay:
+            loss = loss + s.decay * sum(x.abs().mean() for x in self.light.levels[1:])
         return loss, error.mean()

@@ -57,6 +57,14 @@ class RadianceSettings:
     decay: float = 0
     hidden: int = 64
     view: float = 0
+    vramp: float = 5
+    balloon: float = 0
+    wide: float = 0
+    knee: float = 10
+    through: float = 0
+    shiny: float = 0
+    spread: float = 0
+    late: float = 1
 
 
 def build(pixels: TrainingPixels, s: RadianceSettings) -> tuple[ShellDensity, RadianceField]:
@@ -123,12 +131,26 @@ class RadianceStage:
             on = (2 + (s.feature_levels - 2) * progress / s.unmask - torch.arange(s.feature_levels)).clamp(0, 1)
             gathered = gathered._replace(features=gathered.features * on.repeat_interleave(s.feature_width))
         normals = self.radiance.normals(gathered.features)
-        srgb = self.radiance.srgb(gathered.features, normals.detach() if s.detach else normals, rays.directions)
+        used = normals.detach()
+        u = torch.rand_like(gathered.alpha)[:, None]
+        self.draws = ops.draw_samples(gathered.weights.detach(), gathered.samples.offsets, u, uniform_share=0)
+        if s.through:
+            slope = -ops.density_slope(field, gathered.samples.positions[self.draws.indices[:, 0]]) * density.width
+            derived = slope / (slope.norm(dim=-1, keepdim=True) + .1)
+            used = used + s.through * (derived - derived.detach())
+        srgb = self.radiance.srgb(gathered.features, used, rays.directions)
         srgb = torch.where(batch.srgb == 1, srgb.clamp_max(1), srgb)
         error = (srgb - 1) * gathered.alpha[:, None] - (batch.srgb - 1) * batch.alpha[:, None]
         loss = s.photo * F.smooth_l1_loss(error, torch.zeros_like(error), beta=s.huber)
         self.errors[batch.tiles] = self.errors[batch.tiles].lerp(error.detach().square().mean(1), 0.3)
         loss = loss + s.mask * F.mse_loss(gathered.alpha, batch.alpha)
+        if s.shiny:
+            with torch.no_grad():
+                other = F.normalize(rays.directions + .3 * torch.randn_like(rays.directions), dim=-1)
+                change = (self.radiance.srgb(gathered.features, used, other).clamp_max(1) - srgb.clamp_max(1)).abs().mean(1)
+                trust = 1 / (1 + (change * s.shiny).square())
+            gathered.features.register_hook(lambda g: None)
+            gathered.color_weights.register_hook(lambda g: g * trust[gathered.samples.rays])
         if s.diffuse:
             plain = (self.diffuse(gathered.features)-.5) * gathered.alpha[:, None] - (batch.srgb - 1) * batch.alpha[:, None]
             loss = loss + s.diffuse * (1-progress) * 2 * F.huber_loss(plain, torch.zeros_like(error), delta=s.huber)
@@ -138,16 +160,31 @@ class RadianceStage:
 
     def _surface_loss(self, field, gathered: Gathered, normals: Tensor, directions: Tensor, progress: float) -> Tensor:
         s = self.s
-        u = torch.rand_like(gathered.alpha)[:, None]
-        draws = ops.draw_samples(gathered.weights.detach(), gathered.samples.offsets, u, uniform_share=0)
+        draws = self.draws
         weights, points = draws.weights[:, 0], gathered.samples.positions[draws.indices[:, 0]]
         radius = max(s.smooth_radius * self.pixels.footprint, self.density.width)
-        points = torch.stack([points, points + radius * torch.randn_like(points)])
+        radius = radius * (s.wide * torch.rand_like(points[:, :1])).exp()
+        offset = radius * torch.randn_like(points)
+        if s.wide:
+            offset = offset - 0.8 * normals.detach() * (offset * normals.detach()).sum(-1, keepdim=True)
+        points = torch.stack([points, points + offset])
         slopes = ops.density_slope(field, points) * -self.density.width
         length = slopes.norm(dim=-1, keepdim=True)
         derived, nearby = slopes / (length + 1e-2)
         terms = s.normal * (normals - derived.detach()).square().sum(-1)
         terms = terms + s.normal_back * (normals.detach() - derived).square().sum(-1)
         terms = terms + s.eikonal * (length[..., 0] - 1).square().mean(0)
-        terms = terms + s.smooth * ((derived - nearby).square().sum(-1) + 1e-3).sqrt()
-        return (weights * terms).mean() * min(1, s.base + progress * s.ramp)
+        bend = ((derived - nearby).square().sum(-1) + 1e-4).sqrt()
+        terms = terms + s.smooth * s.late**progress * s.knee * (bend / s.knee).log1p()
+        if s.spread:
+            sm = gathered.samples
+            with torch.no_grad():
+                mean = ops.accumulate(gathered.weights, sm.distances, sm.offsets) / gathered.alpha.clamp_min(1e-6)
+                first = sm.distances[sm.offsets[:-1].clamp_max(len(sm.rays)-1)]
+                away = ((sm.distances - mean[sm.rays]).abs() - 3 * self.density.width).clamp_min(0)
+            extra = s.spread * (gathered.weights * away).sum() / len(mean)
+        else:
+            extra = 0
+        if s.balloon:
+            terms = terms + s.balloon * (1 - progress) ** 2 * gathered.samples.density[draws.indices[:, 0]].log() * self.density.width
+        return (weights * terms).mean() * min(1, s.base + progress * s.ramp) + extra

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wrender import ops
-from wrender.model.grids import ShellDensity
+from wrender.model.grids import ShellDensity, lattice
 from wrender.model.materials import Material
 from wrender.model.values import Value, check_constant, evaluate, hold
 from wrender.ops._checks import check
@@ -73,6 +73,14 @@ class Volume(nn.Module):
         if isinstance(self.density, ShellDensity):
             return self.density.field()
         return ops.DensityField.from_grid(self.density, self.bounds)
+
+    @torch.no_grad()
+    def filled_points(self) -> Tensor:
+        """The corners, on the CPU, of the cells that may have density; shape (N, 3)."""
+        clearance = self.field().clearance
+        assert clearance is not None
+        touched = F.max_pool3d((clearance == 0)[None].float(), 2, stride=1, padding=1)[0]
+        return lattice(self.bounds, clearance.shape)[touched.bool().cpu()]
 
     def normals_at(self, field: ops.DensityField, positions: Tensor, directions: Tensor) -> Tensor:
         """Unit normals where rays that travel along `directions` end. Where there is no slope, they face the ray."""

@@ -53,6 +53,8 @@ def _blank(kind: Any) -> Any:
 def _convert(value: Any, kind: Any, in_struct: bool = False) -> Any:
     """Turn a tensor into an array and a mapping into a struct, of the type that the kernel declares."""
     if isinstance(value, Tensor):
+        if value.numel() == 0:
+            return None
         return wp.from_torch(value.detach(), dtype=kind.dtype, requires_grad=False, return_ctype=not in_struct)
     if isinstance(value, Mapping):
         struct = kind()

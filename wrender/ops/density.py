@@ -19,7 +19,7 @@ MAX_STEPS = 2**20  # Along the diagonal of the bounds
 def as_bounds(bounds: Any) -> Bounds:
     """A box from its lowest and highest corner, each one number or three."""
     try:
-        corners = [torch.as_tensor(corner, dtype=torch.float64).expand(3) for corner in bounds]
+        corners = [torch.as_tensor(corner, dtype=torch.float64, device="cpu").expand(3) for corner in bounds]
         low, high = (tuple(corner.tolist()) for corner in corners)
     except (TypeError, ValueError, RuntimeError):
         raise ValueError(f"bounds must be two corners of one or three numbers each, but is {bounds}") from None

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wrender.io.color import unpremultiply
+from wrender.io.color import over_white, to_srgb, unpremultiply
 
 # An integrator returns, for each pixel, one row of premultiplied values in these columns.
 RGB, ALPHA, DEPTH, NORMAL, ALBEDO, ROUGHNESS, METALLIC = slice(0, 3), 3, 4, slice(5, 8), slice(8, 11), 11, 12
@@ -23,6 +23,19 @@ class Layers(NamedTuple):
     albedo: Tensor  # (H, W, 3)
     roughness: Tensor  # (H, W)
     metallic: Tensor  # (H, W)
+
+    def encoded(self, name: str) -> Tensor:
+        """The normal or a material layer as (H, W, 3) values from 0 to 1: albedo as sRGB, and normals as (n + 1) / 2."""
+        layer = getattr(self, name)
+        if name == "normal":
+            return (layer + 1) / 2
+        return to_srgb(layer) if name == "albedo" else layer[..., None].expand_as(self.rgb)
+
+    def shown(self, name: str) -> Tensor:
+        """An encoded layer over white, or for "color" the picture itself, if it was rendered with `background=0`."""
+        if name == "color":
+            return over_white(self.rgb, self.alpha)
+        return 1 + (self.encoded(name) - 1) * self.alpha[..., None]
 
     @staticmethod
     def of(sums: Tensor) -> "Layers":

@@ -16,7 +16,7 @@ from wrender.model.values import Value
 from wrender.model.volume import Volume
 from wrender.ops._checks import choose_device
 
-SCENE_FILE = "scene.safetensors"  # In a run folder
+SCENE_FILE, CHECKPOINT_FILE = "scene.safetensors", "checkpoint.safetensors"  # In a run folder
 
 
 def _members(name: str, given: Sequence[nn.Module], kind: type) -> nn.ModuleList:
@@ -46,6 +46,14 @@ class Scene(nn.Module):
         held = chain((volume.values for volume in self.objects), (light.texels for light in self.lights))
         return next(held, torch.empty(0)).new_empty(0)
 
+    def bounding_sphere(self) -> tuple[Tensor, float]:
+        """The centre, on the CPU, and the radius of a sphere around all that has density."""
+        corners = torch.cat([torch.empty(0, 3), *(volume.filled_points() for volume in self.objects)])
+        if len(corners) == 0:
+            raise ValueError("the scene is empty")
+        centre = (corners.amin(0) + corners.amax(0)) / 2
+        return centre, float((corners - centre).norm(dim=1).max())
+
     def relit(self, lights: Sequence[EnvMap], albedo_scale: Value = (1.0, 1.0, 1.0)) -> "Scene":
         """The same objects under other lights, with their albedo multiplied by one number or three."""
         if not self.has_materials:
@@ -72,7 +80,9 @@ class Scene(nn.Module):
 
 def load(path: str | os.PathLike[str], device: torch.device | str | None = None) -> Scene:
     """Open a scene file, or the scene of a run folder, on `device`: by default CUDA, where there is one."""
-    file = Path(path) / SCENE_FILE if Path(path).is_dir() else path
+    file = Path(path) / SCENE_FILE if Path(path).is_dir() else Path(path)
+    if not file.exists() and (Path(path) / CHECKPOINT_FILE).exists():
+        raise FileNotFoundError(f"{path}: the fit has not finished; continue it with --resume")
     content, tensors = read_archive(file, "scene")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError(f"{file}: the scene holds a NaN or an infinity")

@@ -1,0 +1,7 @@
+"""`python -m wrender` is the `wrender` command."""
+
+import sys
+
+from wrender.cli import main
+
+sys.exit(main())

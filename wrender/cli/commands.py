@@ -1,0 +1,188 @@
+"""The subcommands and their options. Each imports what it needs when it runs, so that `--help` is instant."""
+
+import json
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+
+Layer = Literal["color", "depth", "normal", "albedo", "roughness", "metallic"]
+Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True)
+class Shots:
+    """Which pictures to make."""
+
+    data: Path | None = None
+    """Follow this dataset's cameras instead of an orbit."""
+    split: Split = "test"
+    """Of the dataset."""
+    downscale: int = 1
+    """Divide the size of the dataset's pictures by this."""
+    frames: int | None = None
+    """Pictures on the orbit (default 8), or how many of the dataset's cameras to follow (default all)."""
+    size: int = 400
+    """Pixels a side, on the orbit."""
+    elevation: float = 30
+    """Of the orbit, in degrees."""
+    spp: int | None = None
+    """Samples a pixel (default 64, or one ray for an ngp fit)."""
+    bounces: int = 8
+    """How often light may scatter; 1 is direct light only."""
+    format: Literal["png", "exr"] = "png"
+    """PNG is 8-bit sRGB; EXR keeps linear values."""
+    seed: int = 0
+    """For the samples."""
+
+
+_Shots = Annotated[Shots, tyro.conf.arg(name="")]
+_SHOTS = Shots()
+
+
+def demo(
+    out: Path = Path("wrender-demo"), minutes: float = 1.75, size: int = 200, device: str | None = None
+) -> None:
+    """Photograph a procedural scene, fit it, and relight it under three skies. Needs no download.
+
+    Args:
+        out: The folder for the contact sheet, the turntable and the run.
+        minutes: For the fit.
+        size: Pixels a side, of the photos.
+        device: cpu or cuda; by default CUDA where there is one.
+    """
+    from wrender.cli.demo import run_demo
+
+    run_demo(out, minutes, size, device)
+
+
+def fit(
+    data: Path,
+    /,
+    out: Path,
+    method: Literal["flash-cache", "ngp"] = "flash-cache",
+    minutes: float | None = None,
+    steps: int | None = None,
+    downscale: int = 1,
+    seed: int = 0,
+    device: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Fit a scene to a dataset's training photos.
+
+    Args:
+        data: A Blender-Synthetic or TensoIR-Synthetic folder.
+        out: The run folder.
+        method: flash-cache can be relit; ngp gives novel views only.
+        minutes: Wall-clock budget, loading included (default 15, or 5 for ngp).
+        steps: A budget of steps instead, which is repeatable on the CPU.
+        downscale: Divide the photos' size by this.
+        seed: For the fit's random numbers.
+        device: cpu or cuda; by default CUDA where there is one.
+        resume: Continue the run in the folder.
+        overwrite: Replace the run in the folder.
+    """
+    started = time.monotonic()
+    from wrender.datasets.loading import load_dataset
+    from wrender.fitting.fit import fit
+    from wrender.fitting.run_folder import RunFolder
+
+    RunFolder(out, resume, overwrite)  # Refuses before the photos are read.
+    photos = load_dataset(data, downscale=downscale)
+    photos = replace(photos, load_seconds=time.monotonic() - started)
+    fit(photos, method, minutes, steps, seed, device=device, out=out, resume=resume, overwrite=overwrite)
+    print(f"Wrote the scene and its previews to {out}")
+
+
+def render(
+    run: Path, /, out: Path, layers: tuple[Layer, ...] = (), device: str | None = None, shots: _Shots = _SHOTS
+) -> None:
+    """Render a fit's colour, depth, normals and materials, under its own light and with a transparent background.
+
+    Args:
+        run: A run folder or a scene file.
+        out: The folder for the pictures.
+        layers: What to write; by default all that the scene has.
+        device: cpu or cuda; by default CUDA where there is one.
+    """
+    from wrender.cli.pictures import layers_of, write_pictures
+    from wrender.transport.scene import load
+
+    scene = load(run, device)
+    if missing := [layer for layer in layers if layer not in layers_of(scene)]:
+        raise ValueError(f"{run}: the scene has no materials, and so no {missing[0]}; fit it with --method flash-cache")
+    write_pictures(scene, shots, out, layers or layers_of(scene), transparent=True)
+
+
+def relight(
+    run: Path,
+    /,
+    env: Path,
+    out: Path,
+    rotate: float = 0.0,
+    albedo_scale: tuple[float, float, float] = (1.0, 1.0, 1.0),
+    transparent: bool = False,
+    device: str | None = None,
+    shots: _Shots = _SHOTS,
+) -> None:
+    """Path trace a flash-cache fit under a new light.
+
+    Args:
+        run: A run folder or a scene file.
+        env: A latitude-longitude map, .exr or .hdr.
+        out: The folder for the pictures.
+        rotate: Turn the map anticlockwise about +z, in degrees.
+        albedo_scale: Multiply the red, green and blue albedo.
+        transparent: Leave the map out of the background.
+        device: cpu or cuda; by default CUDA where there is one.
+    """
+    from wrender.cli.pictures import write_pictures
+    from wrender.model.lights import EnvMap
+    from wrender.transport.scene import load
+
+    scene, light = load(run, device), EnvMap.load(env, rotate)
+    if not scene.has_materials:
+        raise ValueError(f"{run}: the scene has no materials, so it cannot be relit; fit it with --method flash-cache")
+    write_pictures(scene.relit([light], albedo_scale), shots, out, ["color"], transparent)
+
+
+def evaluate(
+    run: Path,
+    data: Path,
+    /,
+    envmaps: Path | None = None,
+    out: Path | None = None,
+    split: Split = "test",
+    downscale: int = 1,
+    spp: int | None = None,
+    device: str | None = None,
+) -> None:
+    """Score a fit against a dataset: print a table, and write eval.json and eval.png.
+
+    Args:
+        run: A run folder or a scene file.
+        data: The dataset.
+        envmaps: A folder with the maps of the dataset's other lights, to score relighting.
+        out: The folder for the two files; by default the run's.
+        split: Of the dataset.
+        downscale: Divide the photos' size by this.
+        spp: Samples a pixel (default 64, or one ray for an ngp fit).
+        device: cpu or cuda; by default CUDA where there is one.
+    """
+    from wrender.datasets.loading import load_dataset
+    from wrender.evaluation.scoring import evaluate
+    from wrender.io.atomic import replacing
+    from wrender.io.sheets import write_sheet
+    from wrender.transport.scene import load
+
+    report = evaluate(load(run, device), load_dataset(data, split, downscale), envmaps, spp=spp, progress=True)
+    print(report)
+    out = out or (run if run.is_dir() else run.parent)
+    with replacing(out / "eval.json") as temporary:
+        temporary.write_text(json.dumps(report.scores | {"albedo_scale": report.albedo_scale}, indent=2) + "\n")
+    rows = [[picture for pair in pairs for picture in pair] for pairs in report.pictures.values()]
+    write_sheet(out / "eval.png", rows, ["ours", "truth"] * (len(rows[0]) // 2), list(report.pictures))
+    print(f"Wrote {out / 'eval.json'} and {out / 'eval.png'}")

@@ -1,0 +1,144 @@
+"""The training loop: Adam, the progress bar, checkpoints and Ctrl-C."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from wrender.datasets.dataset import Dataset
+from wrender.fitting.run_folder import History, RunFolder
+from wrender.fitting.schedule import Schedule
+from wrender.fitting.stage import Stage
+from wrender.model.grids import HashGrid
+from wrender.ops.hash_grid import accumulate_in_place
+
+CHECKPOINT_SECONDS = 55.0
+_REPORT_SECONDS = 1.0
+_WARM_UP_STEPS = 20
+_FINAL_RATE = 0.03  # Of the highest
+_ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+
+
+@contextmanager
+def _deferred_interrupt(enabled: bool) -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C into an event, so that a step is never saved half done. A second one raises at once."""
+    pressed = threading.Event()
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not (enabled and usual and threading.current_thread() is threading.main_thread()):
+        yield pressed
+        return
+
+    def note(*_: Any) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class Trainer:
+    """Runs the stages of one fit, one after the other.
+
+    Args:
+        identity: What a checkpoint records, so that it is resumed only by the same fit.
+        started: The time, by `time.monotonic`, from which this process's work counts against the budget.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        schedule: Schedule,
+        folder: RunFolder | None,
+        identity: dict[str, Any],
+        history: History,
+        started: float,
+        device: torch.device,
+    ) -> None:
+        self.data, self.schedule, self.folder, self.identity, self.history = data, schedule, folder, identity, history
+        self._origin = started - schedule.seconds
+        self._generator = torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
+        self._saving_seconds = 1.0 if folder else 0.0
+
+    def train(self, stage: Stage, end: float, bar: tqdm, saved: dict[str, Tensor] | None = None) -> None:
+        """Train until this share of the budget is spent, starting from a checkpoint's tensors if they are given."""
+        schedule = self.schedule
+        optimizer = torch.optim.Adam(stage.groups(), betas=(0.9, 0.99), eps=1e-15, fused=True)
+        rates = [group["lr"] for group in optimizer.param_groups]
+        if saved is not None:
+            self._restore(stage, optimizer, saved)
+        tables = [m.table for m in stage.modules() if isinstance(m, HashGrid) and m.table.requires_grad]
+        for table in tables:
+            accumulate_in_place(table)
+        bar.set_description(stage.title)
+
+        errors: list[Tensor] = []
+        reported = checkpointed = time.monotonic()
+        with _deferred_interrupt(self.folder is not None) as interrupted:
+            while schedule.progress < 1:
+                factor = min(1, (schedule.stage_steps + 1) / _WARM_UP_STEPS) * _FINAL_RATE**schedule.progress**2
+                for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                    group["lr"] = rate * factor
+                loss = stage.loss(schedule.stage_steps, schedule.progress)
+                loss.value.backward()
+                optimizer.step()
+                optimizer.zero_grad(set_to_none=False)
+                errors.append(loss.error + 0 * loss.value.detach())  # Not finite unless both are
+
+                now = time.monotonic()
+                schedule.advance(now - self._origin, end, 1.5 * self._saving_seconds if end == 1 else 0)
+                stopping = interrupted.is_set()
+                due = stopping or schedule.progress == 1 or now - checkpointed > CHECKPOINT_SECONDS
+                if due or now - reported > _REPORT_SECONDS:
+                    self._report(stage, float(torch.stack(errors).mean()), bar)
+                    errors, reported = [], now
+                if due:
+                    self._save(stage, optimizer)
+                    checkpointed, self._saving_seconds = now, time.monotonic() - now
+                if stopping:
+                    break
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        for table in tables:
+            accumulate_in_place(table, enabled=False)
+
+    def _report(self, stage: Stage, error: float, bar: tqdm) -> None:
+        schedule = self.schedule
+        if not math.isfinite(error):
+            raise FloatingPointError(f"the fit diverged by step {schedule.steps}; try another seed")
+        error = max(error, 1e-10)
+        self.history.append((stage.title, schedule.steps, error))
+        done = min(schedule.spent / schedule.budget, 1)
+        left = tqdm.format_interval(schedule.seconds * (1 - done) / done)
+        bar.n = done
+        bar.set_postfix_str(f"step {schedule.steps}, PSNR {-10 * math.log10(error):.1f} dB, {left} left")
+
+    def _save(self, stage: Stage, optimizer: torch.optim.Adam) -> None:
+        if not all(parameter.sum().isfinite() for parameter in stage.parameters()):
+            raise FloatingPointError(f"the fit diverged by step {self.schedule.steps}; try another seed")
+        if self.folder is None:
+            return
+        tensors = stage.state_dict(prefix="stage.") | {"random": self._generator.get_state()}
+        for index, state in optimizer.state_dict()["state"].items():
+            tensors.update({f"adam.{index}.{name}": state[name] for name in _ADAM_STATE})
+        content = {"identity": self.identity, "schedule": asdict(self.schedule), "history": self.history}
+        self.folder.write_checkpoint(content, tensors)
+        self.folder.write_pictures(stage.scene(), self.data, self.schedule.steps, self.history)
+
+    def _restore(self, stage: Stage, optimizer: torch.optim.Adam, saved: dict[str, Tensor]) -> None:
+        stage.load_state_dict({name[6:]: x for name, x in saved.items() if name.startswith("stage.")})
+        indices = {int(name.split(".")[1]) for name in saved if name.startswith("adam.")}
+        state = {index: {name: saved[f"adam.{index}.{name}"] for name in _ADAM_STATE} for index in indices}
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        if saved["random"].shape == self._generator.get_state().shape:  # CPU and CUDA generators differ.
+            self._generator.set_state(saved["random"])
