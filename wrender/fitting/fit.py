@@ -12,9 +12,10 @@ from tqdm import tqdm
 from wrender.datasets.dataset import Dataset
 from wrender.fitting.material_stage import MaterialStage
 from wrender.fitting.pixels import TrainingPixels
-from wrender.fitting.radiance_stage import RadianceStage, SurfaceStage
+from wrender.fitting.radiance_stage import RadianceStage
 from wrender.fitting.run_folder import History, RunFolder
 from wrender.fitting.schedule import Schedule
+from wrender.fitting.surface_stage import SurfaceStage
 from wrender.fitting.training import Trainer
 from wrender.ops._checks import choose_device
 from wrender.transport.scene import Scene
@@ -108,6 +109,7 @@ def fit(
                 if index == schedule.stage:
                     trainer.train(stage, end, bar, saved)
                     saved = None
+                stage.finish()
             bar.n = 1
     scene = stage.requires_grad_(False).scene()
     if folder is not None:

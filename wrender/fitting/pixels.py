@@ -1,5 +1,6 @@
 """The pixels that a fit trains on."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wrender.fitting.hull import Silhouette, find_hull
+from wrender.fitting.hull import Hull, Silhouette, find_hull
 from wrender.datasets.dataset import Dataset
 from wrender.model.camera import Camera, Rays, rays_through
-from wrender.io.color import to_srgb, unpremultiply
+from wrender.io.color import to_linear, to_srgb, unpremultiply
 from wrender.model.grids import cells_over, extent
 from wrender.ops._checks import check
 
@@ -54,9 +55,8 @@ class TrainingPixels:
             rgb, alpha = image.reshape(-1, 4).index_select(0, rows * camera.width + columns).split(3, dim=1)
             places.append(torch.stack([torch.full_like(rows, view), columns, rows], dim=1).short())
             values.append(torch.cat([to_srgb(unpremultiply(rgb, alpha[:, 0]).clamp_min(0)), alpha], dim=1).half())
-        _refuse_blank_photos(data, silhouettes)
 
-        self.hull = find_hull(cameras, silhouettes)
+        self.hull = _carve_hull(data, cameras, silhouettes)
         self._places, self._values = torch.cat(places).to(device), torch.cat(values).to(device)
         self._poses = torch.stack([camera.to_world.detach() for camera in cameras]).to(device)
         self._intrinsics = torch.stack([camera.intrinsics.detach() for camera in cameras]).to(device)
@@ -64,6 +64,8 @@ class TrainingPixels:
         self.distance = float((self._poses[:, :3, 3] - centre).norm(dim=-1).median())
         self.footprint = self.distance / float(self._intrinsics[:, :2].median())  # A pixel's width at the object
         self.device = device
+        crc = zlib.crc32(self._poses.cpu().numpy().data)
+        self.fingerprint = f"{len(self._places)} pixels, poses {crc:08x}"  # Tells a resumed fit that its data changed
 
     def grid(self, coarsest: int, finest_cell: float, levels: int, max_rows: int, width: int) -> dict[str, Any]:
         """Arguments for a `HashGrid` over the hull whose finest cells are `finest_cell` pixels wide."""
@@ -72,15 +74,17 @@ class TrainingPixels:
         resolutions = [cells_over(bounds, resolution) for resolution in np.geomspace(coarsest, finest, levels)]
         return {"bounds": bounds, "resolutions": resolutions, "max_rows": max_rows, "width": width}
 
-    @property
-    def coverage(self) -> Tensor:
-        """The share of each tile's pixels that are opaque."""
+    def opaque_share(self) -> Tensor:
+        """Of each tile's pixels."""
         return (self._values[:, 3] >= OPAQUE).view(-1, _TILE**2).sum(1) / _TILE**2
 
-    def draw(self, count: int, cumulative: Tensor) -> Batch:
-        """Random pixels, stratified and in the order they are stored in, given cumulative weights of the tiles."""
-        u = (torch.arange(count, device=self.device) + torch.rand(count, device=self.device).double()) / count
-        tiles = torch.searchsorted(cumulative, u * cumulative[-1], right=True).clamp_max(len(cumulative) - 1)
+    def mean_color(self) -> Tensor:
+        """Of the object, linear; from at most a million pixels."""
+        srgb, alpha = self._values[:: len(self._values) // 2**20 | 1].float().split(3, dim=1)
+        return (to_linear(srgb) * alpha).sum(0) / alpha.sum().clamp_min(1e-6)
+
+    def pick(self, tiles: Tensor) -> Batch:
+        """A random pixel from each of these tiles."""
         chosen = tiles * _TILE**2 + torch.randint_like(tiles, _TILE**2)
         places, values = self._places.index_select(0, chosen), self._values.index_select(0, chosen).float()
         return Batch(tiles, places[:, 0].long(), places[:, 1:].float(), values[:, :3], values[:, 3])
@@ -91,6 +95,15 @@ class TrainingPixels:
         return rays_through(poses, intrinsics, batch.corners + offsets)
 
 
-def _refuse_blank_photos(data: Dataset, silhouettes: Sequence[Silhouette]) -> None:
-    if all(silhouette.size == 0 for silhouette in silhouettes):
+def _carve_hull(data: Dataset, cameras: Sequence[Camera], silhouettes: Sequence[Silhouette]) -> Hull:
+    blank = [view for view, silhouette in enumerate(silhouettes) if silhouette.size == 0]
+    if len(blank) == len(data):
         raise ValueError(f"the cameras see nothing: {data.name(0)} and all other photos are fully transparent")
+    if not any(silhouette.gaps.any() for silhouette in silhouettes):
+        raise ValueError(f"{data.name(0)} and all other photos are opaque, but alpha must be the object's silhouette")
+    try:
+        return find_hull(cameras, silhouettes)
+    except ValueError as error:
+        if blank:
+            raise ValueError(f"{data.name(blank[0])}: is fully transparent, although other photos show an object") from None
+        raise ValueError(f"{data.name(0)} and the other photos: {error}") from None

@@ -25,6 +25,9 @@ class Stage(nn.Module):
         """Draw a batch and render it. `step` counts this stage's steps, and `progress` runs from 0 to 1."""
         raise NotImplementedError
 
+    def finish(self) -> None:
+        """Bring the model into its final form."""
+
     def scene(self) -> Scene:
         """The model as it is now."""
         raise NotImplementedError

@@ -100,7 +100,7 @@ class ShellDensity(nn.Module):
             self.amplitudes / self.width,
             self.bounds,
             self.step,
-            bias=-math.log(getattr(self,"ref",self.width)),
+            bias=-math.log(self.width),
             exponential=True,
             floor=FLOOR_DEPTH / self.step,
             clearance=known[1],

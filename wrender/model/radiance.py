@@ -1,7 +1,7 @@
 """The hash-grid radiance field: the `ngp` model, and Flash Cache's volume cache."""
 
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -22,16 +22,6 @@ def mlp(*sizes: int) -> nn.Sequential:
     return nn.Sequential(*layers[:-1])
 
 
-class Gathered(NamedTuple):
-    """What R rays collect on their way through a radiance field."""
-
-    samples: ops.Samples
-    weights: Tensor  # (N,)
-    alpha: Tensor  # (R,)
-    features: Tensor  # (R, F), the mean over each ray's weights
-    color_weights: Tensor
-
-
 class RadianceField(nn.Module):
     """Outgoing radiance and predicted normals, from hashed features.
 
@@ -44,8 +34,7 @@ class RadianceField(nn.Module):
         self.grid, self.hidden = HashGrid(**grid), hidden
         self.normal_head = nn.Linear(self.grid.features, 3)
         self.waves = nn.Linear(3, _WAVES)
-        self.mirrored = nn.ParameterList(torch.zeros(h, 2 * h, 3) for h in (12, 48))
-        self.decoder = mlp(self.grid.features + _WAVES + 13, hidden, hidden, 3)
+        self.decoder = mlp(self.grid.features + _WAVES + 7, hidden, hidden, 3)
         nn.init.uniform_(self.grid.table, -1e-4, 1e-4)
         nn.init.normal_(self.waves.weight, std=2.0)
         nn.init.uniform_(self.waves.bias, -torch.pi, torch.pi)
@@ -53,13 +42,10 @@ class RadianceField(nn.Module):
     def config(self) -> dict[str, Any]:
         return {"grid": self.grid.config(), "hidden": self.hidden}
 
-    def gather(self, field: ops.DensityField, origins: Tensor, directions: Tensor, jitter: Tensor | float) -> Gathered:
-        samples = ops.march(field, origins, directions, jitter=jitter, max_depth=SHELL_DEPTH)
-        weights = ops.volume_weights(samples.density, samples.lengths, samples.offsets)
-        alpha = ops.accumulate(weights, None, samples.offsets)
-        cw = weights * 1
-        features = ops.accumulate(cw, self.grid(samples.positions), samples.offsets)
-        return Gathered(samples, weights, alpha, unpremultiply(features, ops.accumulate(cw, None, samples.offsets)), cw)
+    def mean_features(self, samples: ops.Samples, weights: Tensor) -> Tensor:
+        """For each ray, the weighted mean of its samples' features."""
+        total = ops.accumulate(weights, self.grid(samples.positions), samples.offsets)
+        return unpremultiply(total, ops.accumulate(weights, None, samples.offsets))
 
     def normals(self, features: Tensor) -> Tensor:
         return F.normalize(self.normal_head(features), dim=-1)
@@ -73,11 +59,11 @@ class RadianceField(nn.Module):
         field.grid.level(0).add_(self.normal_head.bias)
         return field
 
-    def srgb(self, features: Tensor, normals: Tensor, directions: Tensor, view: Any = 1.0) -> Tensor:
+    def srgb(self, features: Tensor, normals: Tensor, directions: Tensor) -> Tensor:
         """The encoded colour seen by rays that travel along `directions`."""
         cosine = (normals * directions).sum(-1, keepdim=True)
         mirror = directions - 2 * cosine * normals
-        inputs = torch.cat([features, view * torch.cat([self.waves(mirror).sin(), *(4 * ops.envmap_lookup(m, mirror) for m in self.mirrored), directions, normals, cosine], dim=-1)], dim=-1)
+        inputs = torch.cat([features, self.waves(mirror).sin(), directions, normals, cosine], dim=-1)
         return F.softplus(self.decoder(inputs), beta=4)
 
     def decode(self, features: Tensor, directions: Tensor) -> Tensor:

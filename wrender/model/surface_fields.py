@@ -24,9 +24,15 @@ class MaterialField(Material):
         super().__init__()
         self.grid, self.gloss_levels = HashGrid(**grid), gloss_levels
         self.bias = nn.Parameter(torch.tensor([0.0, 0.0, 0.0, 0.0, -3.0]))
-        readout = torch.eye(5).repeat(len(self.grid.layout), 1)
-        readout[5 * gloss_levels :, 3:] = 0
-        self.register_buffer("readout", readout)
+        self.register_buffer("readout", torch.empty(0))
+        self.reveal(len(self.grid.layout))
+
+    def reveal(self, levels: float) -> None:
+        """Use only so many of the coarsest levels; a fraction fades the next one in."""
+        level = torch.arange(len(self.grid.layout), device=self.bias.device)
+        gains = (levels - level).clamp(0, 1)[:, None].repeat(1, 5).to(self.bias)
+        gains[self.gloss_levels :, 3:] = 0
+        self.readout = gains.diag_embed().flatten(0, 1)
 
     def config(self) -> dict[str, Any]:
         return {"grid": self.grid.config(), "gloss_levels": self.gloss_levels}

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
@@ -23,11 +24,25 @@ _loading = threading.RLock()  # Warp's compiler and module loader are not thread
 
 
 @cache
+def _start_warp() -> None:
+    """Without a GPU, Warp's native library complains straight to standard error, past any log level."""
+    if torch.cuda.is_available():
+        wp.init()
+        return
+    with open(os.devnull, "wb") as nowhere, open(os.dup(2), "wb") as stderr:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            wp.init()
+        finally:
+            os.dup2(stderr.fileno(), 2)
+
+
+@cache
 def kernels(name: str, dtype: torch.dtype) -> ModuleType:
     """A module of `wrender.kernels`, in single or double precision."""
     package = single_precision.__name__
     with _loading, wp.ScopedLogLevel(wp.LOG_WARNING):
-        wp.init()
+        _start_warp()
         if dtype == torch.float64:
             package += "64"
             if package not in sys.modules:

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from wrender import ops
-from wrender.io.color import unpremultiply
 from wrender.model.camera import Camera
 from wrender.model.radiance import SHELL_DEPTH, RadianceField
 from wrender.ops.marching import OPAQUE_DEPTH
@@ -55,8 +54,8 @@ class EmissionMarcher:
             along = directions.index_select(0, samples.rays)
             if isinstance(volume.color, RadianceField):
                 seen = alpha.nonzero()[:, 0]
-                features = ops.accumulate(weights, volume.color.grid(samples.positions), samples.offsets)
-                color = volume.color.decode(unpremultiply(features[seen], alpha[seen]), directions[seen])
+                features = volume.color.mean_features(samples, weights).index_select(0, seen)
+                color = volume.color.decode(features, directions.index_select(0, seen))
                 rgb = torch.zeros_like(origins).index_copy_(0, seen, color) * alpha[:, None]
             else:
                 rgb = ops.accumulate(weights, volume.color_at(samples.positions, along), samples.offsets)
