@@ -8,6 +8,10 @@ import torch
 
 import wrender as wr
 from wrender import ops
+from wrender.ops.density import to_unit_cube
+from wrender.ops.hash_grid import accumulate_in_place
+
+POINTS = 2**18  # And as many rays
 
 
 def best_seconds(work: Callable[[], object], threads: int) -> float:
@@ -19,13 +23,18 @@ def main() -> None:
     field = wr.scenes.still_life().objects[0].field()
     rays = wr.scenes.dome(3, size=512)[1].rays()
     layout = ops.HashLayout(np.geomspace(16, 2048, 16).round().tolist(), max_rows=2**19)
-    table, points = torch.rand(layout.rows, 2, requires_grad=True), torch.rand(2**18, 3)
-    incoming = torch.rand(len(points), len(layout), 2)
+    table = torch.rand(layout.rows, 2, requires_grad=True)
+    accumulate_in_place(table)  # As a fit does
+    marched = to_unit_cube(ops.march(field, *rays).positions, field.bounds)[:POINTS]
+    scattered, incoming = torch.rand(POINTS, 3), torch.rand(POINTS, len(layout), 2)
     cases = {
-        "march, 262,144 rays": lambda: ops.march(field, *rays),
-        "transmittance, 262,144 rays": lambda: ops.transmittance(field, *rays),
-        "hash grid, 262,144 points, 16 levels, forward and backward": lambda: torch.autograd.grad(
-            ops.hash_encode(points, table, layout), table, incoming
+        "march": lambda: ops.march(field, *rays),
+        "transmittance": lambda: ops.transmittance(field, *rays),
+        "hash grid and its gradient, marched points": lambda: ops.hash_encode(marched, table, layout).backward(
+            incoming
+        ),
+        "hash grid and its gradient, random points": lambda: ops.hash_encode(scattered, table, layout).backward(
+            incoming
         ),
     }
     threads = torch.get_num_threads()

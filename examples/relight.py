@@ -9,7 +9,7 @@ import wrender as wr
 
 def main(path: Path = Path("relit.png"), minutes: float = 1.5, size: int = 160) -> None:
     truth = wr.scenes.still_life()
-    photos = wr.scenes.photograph(truth, wr.scenes.dome(40, size), spp=8)  # Or wr.load_dataset(folder)
+    photos = wr.scenes.photograph(truth, wr.scenes.dome(40, size), spp=16)  # Or wr.load_dataset(folder)
 
     recovered = wr.fit(photos, method="flash-cache", minutes=minutes)
 

@@ -34,7 +34,12 @@ class Surfaces:
 
 @wp.func
 def material_at(surfaces: Surfaces, i: int) -> Material:
-    return Material(surfaces.albedo[i], surfaces.roughness[i], surfaces.metallic[i], surfaces.specular[i])
+    m = Material()
+    m.albedo = surfaces.albedo[i]
+    m.roughness = surfaces.roughness[i]
+    m.metallic = surfaces.metallic[i]
+    m.specular = surfaces.specular[i]
+    return m
 
 
 @wp.func

@@ -5,9 +5,8 @@ Row i and column j of an H x W map lie at theta = pi (i + 1/2) / H and phi = pi 
 
 import warp as wp
 
-from .ggx import on_sphere
-from .hash_grid import mix, split
-from .precision import HALF, ONE, PI, TAU, ZERO, Real, Vec2, Vec3
+from .hash_grid import mix
+from .precision import HALF, ONE, PI, TAU, TWO, ZERO, Real, Vec2, Vec3
 
 wp.set_module_options({"enable_backward": False})
 
@@ -92,7 +91,6 @@ class Distribution:
 
     rows: wp.array[Real]
     columns: wp.array2d[Real]
-    heights: wp.array[Real]
 
 
 @wp.func
@@ -104,26 +102,40 @@ def invert(cdf: wp.array[Real], u: Real) -> tuple[int, Real]:
         half = size // 2
         low = wp.where(cdf[low + half] <= u, low + half, low)
         size -= half
-    # Stay off the bin's edges, where rounding would have `density` read the neighbour.
-    return low, wp.clamp((u - cdf[low]) / (cdf[low + 1] - cdf[low]), Real(1e-3), Real(0.999))
+    return low, wp.clamp((u - cdf[low]) / (cdf[low + 1] - cdf[low]), ZERO, ONE)
+
+
+@wp.func
+def tent(u: Real) -> Real:
+    """An offset from -1 to 1, with the density of a linear interpolation's weight."""
+    return wp.where(u < HALF, wp.sqrt(TWO * u) - ONE, ONE - wp.sqrt(TWO * (ONE - u)))
 
 
 @wp.kernel
 def sample(first: int, table: Distribution, turn: Real, u: wp.array[Vec2], directions_out: wp.array[Vec3]) -> None:
-    """Choose a texel, then a direction uniformly inside it."""
+    """Choose a texel, then a direction by that texel's weight in `lookup`, so that a one-texel sun gives no noise."""
     i = first + wp.tid()
     row, down = invert(table.rows, u[i][0])
     column, along = invert(table.columns[row], u[i][1])
-    phi = PI + turn - TAU * (Real(column) + along) / Real(table.columns.shape[1] - 1)
-    directions_out[i] = on_sphere(mix(table.heights[row], table.heights[row + 1], down), phi)
+    theta = PI * (Real(row) + HALF + tent(down)) / Real(table.columns.shape[0])
+    phi = PI + turn - TAU * (Real(column) + HALF + tent(along)) / Real(table.columns.shape[1] - 1)
+    ring = wp.abs(wp.sin(theta))  # Folds back what lies beyond a pole
+    directions_out[i] = Vec3(ring * wp.cos(phi), ring * wp.sin(phi), wp.cos(theta))
+
+
+@wp.func
+def chance_in_row(table: Distribution, row: int, left: int, right: int, f: Real) -> Real:
+    cdf = table.columns[row]
+    return (table.rows[row + 1] - table.rows[row]) * mix(cdf[left + 1] - cdf[left], cdf[right + 1] - cdf[right], f)
 
 
 @wp.kernel
 def density(first: int, table: Distribution, turn: Real, directions: wp.array[Vec3], pdf_out: wp.array[Real]) -> None:
     i = first + wp.tid()
+    w = directions[i]
+    height = table.columns.shape[0]
     width = table.columns.shape[1] - 1
-    uv = to_map(directions[i], turn)
-    row, _down = split(uv[1], table.columns.shape[0])
-    column, _along = split(uv[0], width)
-    chance = (table.rows[row + 1] - table.rows[row]) * (table.columns[row, column + 1] - table.columns[row, column])
-    pdf_out[i] = chance * Real(width) / (TAU * (table.heights[row] - table.heights[row + 1]))
+    at, f = footprint(to_map(w, turn), height, width)
+    chance = mix(chance_in_row(table, at[0], at[2], at[3], f[0]), chance_in_row(table, at[1], at[2], at[3], f[0]), f[1])
+    ring = wp.max(wp.sqrt((w[0] * w[0] + w[1] * w[1]) / wp.length_sq(w)), Real(1e-7))
+    pdf_out[i] = chance * Real(height * width) / (TAU * PI * ring)

@@ -17,7 +17,9 @@ def write_blender(root, data):
         frames = []
         for view in views:
             wr.write_image(root / split / f"r_{view}.png", data.images[view])
-            frames.append({"file_path": f"./{split}/r_{view}", "transform_matrix": data.cameras[view].to_world.tolist()})
+            frames.append(
+                {"file_path": f"./{split}/r_{view}", "transform_matrix": data.cameras[view].to_world.tolist()}
+            )
         content = {"camera_angle_x": angle(data.cameras[0]), "frames": frames}
         (root / f"transforms_{split}.json").write_text(json.dumps(content, indent=1))
     return root
@@ -34,7 +36,7 @@ def write_tensoir(root, scene, training, test_cameras, spp=64):
             pose = ",".join(map(str, camera.to_world.flatten().tolist()))
             (folder / "metadata.json").write_text(json.dumps({"cam_angle_x": angle(camera), "cam_transform_mat": pose}))
             if split == "test":
-                out = wr.render(scene.relit([neon]), camera, spp, seed=99, background=0)
+                out = wr.render(scene.relit([neon]), camera, spp, seed=view, background=0)
                 wr.write_image(folder / "rgba_neon.png", torch.cat([out.rgb, out.alpha[..., None]], dim=-1))
                 wr.write_image(folder / "albedo.png", out.albedo, raw=True)
                 wr.write_image(folder / "normal.png", (out.normal + 1) / 2, raw=True)

@@ -37,15 +37,27 @@ def names(folder):
 
 
 def test_a_run_folder_holds_the_scene_previews_the_curve_and_the_light(runs):
-    assert names(runs / "flash-cache") == ["checkpoint.safetensors", "light.exr", "loss.png", "previews", "scene.safetensors"]
+    assert names(runs / "flash-cache") == [
+        "checkpoint.safetensors",
+        "light.exr",
+        "loss.png",
+        "previews",
+        "scene.safetensors",
+    ]
     assert names(runs / "ngp" / "previews") == ["step_0000080.png"]
-    torch.testing.assert_close(wr.read_image(runs / "flash-cache/light.exr"), wr.load(runs / "flash-cache", "cpu").lights[0].texels)
+    torch.testing.assert_close(
+        wr.read_image(runs / "flash-cache/light.exr"), wr.load(runs / "flash-cache", "cpu").lights[0].texels
+    )
 
 
 def test_render_writes_what_the_api_renders(wrender, runs, data, tmp_path, device):
-    assert wrender("render", runs / "flash-cache", "--out", tmp_path, "--data", data, "--format", "exr", "--spp", 4) == 0
+    assert (
+        wrender("render", runs / "flash-cache", "--out", tmp_path, "--data", data, "--format", "exr", "--spp", 4) == 0
+    )
 
-    out = wr.render(wr.load(runs / "flash-cache", device), wr.load_dataset(data, "test").cameras[1], 4, seed=1, background=0)
+    out = wr.render(
+        wr.load(runs / "flash-cache", device), wr.load_dataset(data, "test").cameras[1], 4, seed=1, background=0
+    )
     assert len(names(tmp_path)) == 12
     for name, expected in ("color", out.rgb), ("normal", out.normal), ("depth", out.depth[..., None].expand(-1, -1, 3)):
         torch.testing.assert_close(wr.read_image(tmp_path / f"{name}_0001.exr")[..., :3], expected.cpu())
@@ -56,7 +68,7 @@ def test_the_orbit_frames_the_whole_object(wrender, runs, tmp_path):
 
     assert names(tmp_path) == [f"{name}_000{i}.png" for name in ("color", "depth", "normal") for i in (0, 1)]
     alpha = wr.read_image(tmp_path / "color_0001.png")[..., 3]
-    assert alpha.mean() > 0.15 and alpha.sum() == pytest.approx(alpha[1:-1, 1:-1].sum(), abs=0.1)
+    assert alpha.mean() > 0.15 and alpha.sum() - alpha[1:-1, 1:-1].sum() < 0.1
 
 
 def test_relight_turns_the_map_and_scales_the_albedo(wrender, runs, data, tmp_path, device):

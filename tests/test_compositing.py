@@ -57,7 +57,9 @@ class TestCategoricalDraw:
     def agrees(self, estimate, copies):
         density, weights, offsets, colors = copies
         exact = ops.accumulate(weights, colors, offsets)
-        ours, truth = (torch.autograd.grad(x.sum(), density, retain_graph=True)[0].view(-1, 5) for x in (estimate, exact))
+        ours, truth = (
+            torch.autograd.grad(x.sum(), density, retain_graph=True)[0].view(-1, 5) for x in (estimate, exact)
+        )
         return mean_is(estimate, exact[0]), mean_is(ours, truth[0])
 
     @pytest.mark.parametrize("count", [1, 3])

@@ -38,7 +38,9 @@ def test_downscaling_averages_premultiplied_light_and_keeps_the_view(blender_fol
     full, half = (wr.load_dataset(blender_folder, "test", downscale) for downscale in (1, 2))
 
     torch.testing.assert_close(half.images[0], full.images[0].view(24, 2, 24, 2, 4).mean((1, 3)))
-    torch.testing.assert_close(half.cameras[0].rays(torch.tensor([3.0, 5])), full.cameras[0].rays(torch.tensor([6.0, 10])))
+    torch.testing.assert_close(
+        half.cameras[0].rays(torch.tensor([3.0, 5])), full.cameras[0].rays(torch.tensor([6.0, 10]))
+    )
 
 
 def test_a_file_as_windows_saves_it_reads_the_same(blender_folder, photos):

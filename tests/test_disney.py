@@ -58,7 +58,9 @@ def test_a_white_dielectric_reflects_one_and_a_white_metal_no_more(cosine, rough
     wi, area = hemisphere(device)
 
     def reflected(metallic):
-        return float((ops.disney_eval(n, wo, wi, torch.ones_like(n), roughness, metallic)[:, 0] * wi[:, 2]).sum() * area)
+        return float(
+            (ops.disney_eval(n, wo, wi, torch.ones_like(n), roughness, metallic)[:, 0] * wi[:, 2]).sum() * area
+        )
 
     assert reflected(0.0) == pytest.approx(1, abs=2e-3)  # The coat's albedo comes from a table.
     assert 0.3 < reflected(1.0) < 1

@@ -40,7 +40,9 @@ def test_threads_lose_no_update_of_a_contended_map(rand):
 
 
 def test_samples_follow_their_density_and_not_a_turned_one(rand):
-    table = ops.envmap_distribution(rand(6, 12, 3) ** 4)
+    texels = rand(6, 12, 3) ** 4
+    texels[[0, -1]] = 0  # At the poles the density has a singularity, which would defeat the harness's quadrature.
+    table = ops.envmap_distribution(texels, above=0.5)
     wi, _ = ops.envmap_sample(table, rand(100_000, 2), rotation=math.pi / 2)
 
     assert directions_follow(wi, lambda w: ops.envmap_pdf(table, w, rotation=math.pi / 2))
@@ -58,12 +60,12 @@ def test_sampling_a_sun_gives_the_maps_integral_with_little_variance(rand, devic
 
     assert mean_is(estimates, integral, slack=1e-3)
     assert not mean_is(estimates * (1 - wi[:, 2:] ** 2).sqrt(), integral, slack=1e-3)  # A stray sin θ
-    assert (estimates.std(0) < 1.5 * integral).all()  # Uniform directions give 14 times the integral.
+    assert (estimates.std(0) < 0.2 * integral).all()  # Uniform directions give 14 times the integral.
 
 
-def test_a_black_map_is_sampled_uniformly(rand):
-    pdf = ops.envmap_sample(ops.envmap_distribution(0 * rand(4, 8, 3)), rand(100, 2)).pdf
-    torch.testing.assert_close(pdf, torch.full_like(pdf, 1 / (4 * math.pi)))
+def test_a_black_map_is_sampled_over_the_whole_sphere(rand):
+    pdf = ops.envmap_sample(ops.envmap_distribution(0 * rand(4, 8, 3)), rand(10_000, 2)).pdf
+    assert mean_is(1 / pdf, 4 * math.pi)
 
 
 @given(st.integers(0, 2**32 - 1), st.integers(0, 10**6))

@@ -59,9 +59,10 @@ def test_ngp_works_at_any_scale_and_origin(truth, photos, device):
         pytest.param(lambda p: torch.hypot(p[..., :2].norm(dim=-1) - 0.8, p[..., 2]) - 0.012, id="thin"),
     ],
 )
-def test_ngp_does_not_collapse(distance, device):
+@pytest.mark.parametrize("method", ["ngp", "flash-cache"])
+def test_a_fit_does_not_collapse(method, distance, device):
     thing = wr.Scene([solid(distance, lambertian((0.9, 0.9, 0.8)))], [uniform_sky()]).to(device)
-    scene = wr.fit(wr.scenes.photograph(thing, wr.scenes.dome(24, size=64)), "ngp", steps=200, device=device)
+    scene = wr.fit(wr.scenes.photograph(thing, wr.scenes.dome(24, size=64)), method, steps=200, device=device)
 
     ours, true = (wr.render(s, NEW_VIEWS[0].resized(64, 64), spp=64).alpha for s in (scene, thing))
 

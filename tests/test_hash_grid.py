@@ -57,7 +57,11 @@ def test_threads_lose_no_update_of_a_contended_table(rand):
 
 
 def test_results_do_not_depend_on_the_number_of_threads():
-    points, table, before = torch.rand(20_000, 3), torch.rand(LAYOUT.rows, 8, requires_grad=True), torch.get_num_threads()
+    points, table, before = (
+        torch.rand(20_000, 3),
+        torch.rand(LAYOUT.rows, 8, requires_grad=True),
+        torch.get_num_threads(),
+    )
     results = []
     for threads in 1, 3:
         torch.set_num_threads(threads)

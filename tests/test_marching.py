@@ -36,7 +36,9 @@ def test_skipping_empty_space_changes_no_sample(rand, seed, filled):
     origins, directions = rays_into_the_box(rand, 300)
     directions[:3], jitter = torch.eye(3), rand(300)
 
-    skipping, plain = (ops.march(f, origins, directions, jitter=jitter) for f in (field, replace(field, clearance=None)))
+    skipping, plain = (
+        ops.march(f, origins, directions, jitter=jitter) for f in (field, replace(field, clearance=None))
+    )
 
     assert len(plain.density) > 0
     torch.testing.assert_close(skipping, plain)
@@ -108,4 +110,6 @@ def test_gradients_that_marching_cannot_give_are_errors(rand):
     with pytest.raises(NotImplementedError, match="origins requires a gradient"):
         ops.march(ops.DensityField.from_grid(rand(2, 2, 2), BOUNDS), origins.clone().requires_grad_(), directions)
     with pytest.raises(NotImplementedError, match="draw_samples"):
-        ops.free_flight(ops.DensityField.from_grid(rand(2, 2, 2).requires_grad_(), BOUNDS), origins, directions, rand(2))
+        ops.free_flight(
+            ops.DensityField.from_grid(rand(2, 2, 2).requires_grad_(), BOUNDS), origins, directions, rand(2)
+        )

@@ -36,7 +36,9 @@ def test_roulette_without_its_compensation_is_rejected(device, monkeypatch):
 
     def only_kills(living, surface, u, roulette):
         survivors = scatter(living, surface, u, None)
-        return survivors if roulette is None else survivors.where(torch.arange(0, len(survivors.rows), 2, device=device))
+        return (
+            survivors if roulette is None else survivors.where(torch.arange(0, len(survivors.rows), 2, device=device))
+        )
 
     monkeypatch.setattr(paths, "_scatter", only_kills)
     scene = wr.Scene([bowl(lambertian(0.8))], [uniform_sky()])

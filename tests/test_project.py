@@ -57,6 +57,8 @@ def test_every_public_name_resolves():
 
 
 def test_help_does_not_wait_for_torch():
-    program = "import sys, wrender.cli\ntry: wrender.cli.main(['fit', '--help'])\nfinally: print('torch' in sys.modules)"
+    program = (
+        "import sys, wrender.cli\ntry: wrender.cli.main(['fit', '--help'])\nfinally: print('torch' in sys.modules)"
+    )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert "--minutes" in result.stdout and result.stdout.endswith("False\n")

@@ -15,12 +15,13 @@ def root(truth, photos, tmp_path_factory):
 
 
 def test_the_truth_scores_well_whatever_the_scale_of_its_albedo(truth, root):
+    """The stored pictures have the seeds that scoring uses, so only their rounding differs."""
     darker = truth.relit(truth.lights, albedo_scale=(0.5, 0.8, 0.25))
 
     report = wr.evaluate(darker, wr.load_dataset(root, "test"), root / "lights", spp=256)
 
     assert report.albedo_scale == pytest.approx((2, 1.25, 4), rel=0.01)
-    assert report.scores["relit_psnr"] > 38 and report.scores["albedo_psnr"] > 42 and report.scores["relit_ssim"] > 0.99
+    assert report.scores["relit_psnr"] > 45 and report.scores["albedo_psnr"] > 42 and report.scores["relit_ssim"] > 0.99
     assert report.scores["normal_error_deg"] < report.scores["normal_error_foreground_deg"] < 0.6
     assert report.scores["novel_view_psnr"] < 22  # The scale is never applied to novel views.
 

@@ -42,9 +42,7 @@ _Shots = Annotated[Shots, tyro.conf.arg(name="")]
 _SHOTS = Shots()
 
 
-def demo(
-    out: Path = Path("wrender-demo"), minutes: float = 1.75, size: int = 200, device: str | None = None
-) -> None:
+def demo(out: Path = Path("wrender-demo"), minutes: float = 1.6, size: int = 200, device: str | None = None) -> None:
     """Photograph a procedural scene, fit it, and relight it under three skies. Needs no download.
 
     Args:

@@ -15,8 +15,8 @@ from wrender.ops._checks import choose_device
 from wrender.transport.rendering import render
 from wrender.transport.scene import Scene
 
-_PHOTOS, _PHOTO_SPP = 40, 8
-_SHEET_SPP, _TURNTABLE_FRAMES, _TURNTABLE_SPP = 32, 24, 8
+_PHOTOS, _PHOTO_SPP = 40, 16
+_SHEET_SPP, _TURNTABLE_FRAMES, _TURNTABLE_SPP = 48, 24, 12
 _NEW_SKIES = "sunset", "moonlight", "neon"
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wrender.fitting.hull import Hull, Silhouette, find_hull
 from wrender.datasets.dataset import Dataset
-from wrender.model.camera import Camera, Rays, rays_through
+from wrender.fitting.hull import Hull, Silhouette, find_hull
 from wrender.io.color import to_linear, to_srgb, unpremultiply
+from wrender.model.camera import Camera, Rays, rays_through
 from wrender.model.grids import cells_over, extent
 from wrender.ops._checks import check
 
@@ -101,9 +101,13 @@ def _carve_hull(data: Dataset, cameras: Sequence[Camera], silhouettes: Sequence[
         raise ValueError(f"the cameras see nothing: {data.name(0)} and all other photos are fully transparent")
     if not any(silhouette.gaps.any() for silhouette in silhouettes):
         raise ValueError(f"{data.name(0)} and all other photos are opaque, but alpha must be the object's silhouette")
+    filled = [view for view, silhouette in enumerate(silhouettes) if silhouette.size > 0]
     try:
-        return find_hull(cameras, silhouettes)
+        hull = find_hull([cameras[view] for view in filled], [silhouettes[view] for view in filled])
     except ValueError as error:
-        if blank:
-            raise ValueError(f"{data.name(blank[0])}: is fully transparent, although other photos show an object") from None
         raise ValueError(f"{data.name(0)} and the other photos: {error}") from None
+    for view in blank:
+        (x, y), depth = cameras[view].project(torch.tensor(hull.bounds).mean(0))
+        if depth > 0 and 0 < x < cameras[view].width and 0 < y < cameras[view].height:
+            raise ValueError(f"{data.name(view)}: is fully transparent, although its camera faces the object")
+    return hull

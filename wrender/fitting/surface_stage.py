@@ -7,17 +7,20 @@ from torch import Tensor
 from wrender import ops
 from wrender.fitting.radiance_stage import RadianceStage, Recipe, Rendered
 
-_AGREEMENT, _EIKONAL, _SMOOTHNESS = 1e-3, 2e-3, 1.5e-2  # Weights
+_AGREEMENT, _EIKONAL, _SMOOTHNESS = 1e-3, 1e-3, 1.5e-2  # Weights
 _CREASE = 0.1  # Radians. Beyond this, bending further costs less and less, so flat faces may meet at sharp edges.
-_SHINY = 0.025  # The change of sRGB with direction at which a ray's colour has half its say on the geometry
+_SHINY = 0.03  # The change of sRGB with direction at which a ray's colour has half its say on the geometry
 
 
 class SurfaceStage(RadianceStage):
     title = "geometry"
     recipe = Recipe(
         density_cell=1.4,
+        least_cells=80,
         feature_cell=1.0,
-        last_width=0.4,
+        first_width=1 / 100,
+        fog=2.3,
+        last_width=0.29,
         sharpening=0.6,
         amplitude=3.0,
         falloff=1.0,

@@ -67,7 +67,9 @@ class Trainer:
     ) -> None:
         self.data, self.schedule, self.folder, self.identity, self.history = data, schedule, folder, identity, history
         self._origin = started - schedule.seconds
-        self._generator = torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
+        self._generator = (
+            torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
+        )
         self._saving_seconds = 1.0 if folder else 0.0
 
     def train(self, stage: Stage, end: float, bar: tqdm, saved: dict[str, Tensor] | None = None) -> None:

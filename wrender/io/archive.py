@@ -27,7 +27,9 @@ def write_archive(path: str | os.PathLike[str], kind: str, content: Any, tensors
     """Write atomically. `kind` says what the file holds, such as "scene"."""
     document = json.dumps(content)
     # Copies, since safetensors refuses tensors that share memory.
-    tensors = {name: x.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, x in tensors.items()}
+    tensors = {
+        name: x.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, x in tensors.items()
+    }
     metadata = {"wrender": kind, "version": str(VERSION), "content": document, "crc32": _checksum(document, tensors)}
     with replacing(path) as temporary:
         try:

@@ -23,6 +23,8 @@ def read_stored(path: str | os.PathLike[str]) -> np.ndarray:
     path = Path(path)
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such image")
+    if path.suffix.lower() == ".png" and (data := path.read_bytes())[1:4] == b"PNG" and data.rfind(b"IEND") < 0:
+        raise ValueError(f"{path}: the image is truncated")  # Before libpng prints a complaint of its own
     hints = oiio.ImageSpec()
     hints.attribute(_STRAIGHT_ALPHA, 1)
     file = oiio.ImageInput.open(str(path), hints)
@@ -97,7 +99,9 @@ def write_image(path: str | os.PathLike[str], image: Tensor, *, raw: bool = Fals
         image = (torch.cat([color, alpha], dim=-1).clamp(0, 1) * 255).round().byte()
 
     pixels = image.contiguous().numpy()
-    spec = oiio.ImageSpec(pixels.shape[1], pixels.shape[0], pixels.shape[2], "float" if suffix in LINEAR_SUFFIXES else "uint8")
+    spec = oiio.ImageSpec(
+        pixels.shape[1], pixels.shape[0], pixels.shape[2], "float" if suffix in LINEAR_SUFFIXES else "uint8"
+    )
     if suffix == ".png":
         spec.attribute(_STRAIGHT_ALPHA, 1)
     with replacing(path) as temporary:

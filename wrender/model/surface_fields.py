@@ -18,20 +18,24 @@ class MaterialField(Material):
     clearly than colour.
     """
 
+    bias: Tensor
     readout: Tensor
 
     def __init__(self, grid: dict[str, Any], gloss_levels: int) -> None:
         super().__init__()
         self.grid, self.gloss_levels = HashGrid(**grid), gloss_levels
-        self.bias = nn.Parameter(torch.tensor([0.0, 0.0, 0.0, 0.0, -3.0]))
+        self.register_buffer("bias", torch.tensor([0.0, 0.0, 0.0, -0.6, -4.0]))
         self.register_buffer("readout", torch.empty(0))
         self.reveal(len(self.grid.layout))
 
-    def reveal(self, levels: float) -> None:
-        """Use only so many of the coarsest levels; a fraction fades the next one in."""
+    def reveal(self, levels: float, gloss: float = 1.0) -> None:
+        """Use only so many of the coarsest levels; a fraction fades the next one in.
+
+        `gloss` likewise fades in everything that the grid says about roughness and metalness.
+        """
         level = torch.arange(len(self.grid.layout), device=self.bias.device)
         gains = (levels - level).clamp(0, 1)[:, None].repeat(1, 5).to(self.bias)
-        gains[self.gloss_levels :, 3:] = 0
+        gains[:, 3:] *= gloss * (level < self.gloss_levels)[:, None]
         self.readout = gains.diag_embed().flatten(0, 1)
 
     def config(self) -> dict[str, Any]:

@@ -70,6 +70,8 @@ def _convert(value: Any, kind: Any, in_struct: bool = False) -> Any:
     if isinstance(value, Tensor):
         if value.numel() == 0:
             return None
+        if value.shape[-1] == 1:  # Torch leaves the stride of such an axis arbitrary, and Warp wants it to be one.
+            value = value.squeeze(-1).unsqueeze(-1)
         return wp.from_torch(value.detach(), dtype=kind.dtype, requires_grad=False, return_ctype=not in_struct)
     if isinstance(value, Mapping):
         struct = kind()

@@ -149,5 +149,7 @@ def clearance(occupied: Tensor) -> Tensor:
 def occupancy(field: DensityField, cells: tuple[int, ...], *, reach: int = 1) -> Tensor:
     """Probe where the field reaches its floor, on a grid of `cells`, within `reach` cells of its present occupancy."""
     occupied = field.table.new_empty(cells, dtype=torch.bool)
-    launch(kernels("density", field.table.dtype).probe_cells, cells, occupied.device, field.as_struct(), reach, occupied)
+    launch(
+        kernels("density", field.table.dtype).probe_cells, cells, occupied.device, field.as_struct(), reach, occupied
+    )
     return occupied

@@ -64,31 +64,28 @@ class EnvDistribution(NamedTuple):
 
     rows: Tensor  # (H + 1,), cumulative
     columns: Tensor  # (H, W + 1), cumulative within each row
-    heights: Tensor  # (H + 1,), z at the edges of the rows
 
 
 @torch.no_grad()
-def envmap_distribution(texels: Tensor) -> EnvDistribution:
-    """Tabulate a distribution that follows the interpolated brightness of an (H, W, 3) map and is nowhere zero."""
+def envmap_distribution(texels: Tensor, *, above: float = 0.0) -> EnvDistribution:
+    """Tabulate a distribution that follows the interpolated brightness of an (H, W, 3) map and is nowhere zero.
+
+    It follows only what exceeds `above` times the mean brightness. Where the BRDF is sampled too, that leaves the
+    broad light to it (Karlík et al. 2019).
+    """
     _check_texels(texels)
     brightness = texels.abs().sum(-1).double()
-    # The mean of the bilinear interpolant over a texel weighs it and its two neighbours 6 : 1 : 1 along each axis.
-    brightness = 6 * brightness + brightness.roll(1, 1) + brightness.roll(-1, 1)
-    padded = torch.cat([brightness[:1], brightness, brightness[-1:]])
-    brightness = 6 * brightness + padded[:-2] + padded[2:]
-
-    heights = torch.linspace(0, math.pi, len(texels) + 1, dtype=torch.float64, device=texels.device).cos()
-    bands = -heights.diff() / 2
-    mean = (brightness.mean(1) * bands).sum()
-    columns = F.pad((brightness + _UNIFORM_SHARE * mean + 1e-100).cumsum(1), (1, 0))
+    bands = ((torch.arange(len(texels)).to(brightness) + 0.5) * math.pi / len(texels)).sin()
+    mean = brightness.mean(1) @ bands / bands.sum()
+    weights = (brightness - above * mean).clamp_min(0) + _UNIFORM_SHARE * mean + 1e-100
+    columns = F.pad(weights.cumsum(1), (1, 0))
     rows = F.pad((columns[:, -1] * bands).cumsum(0), (1, 0))
-    return EnvDistribution(*(x.to(texels.dtype) for x in (rows / rows[-1], columns / columns[:, -1:], heights)))
+    return EnvDistribution((rows / rows[-1]).to(texels.dtype), (columns / columns[:, -1:]).to(texels.dtype))
 
 
 def _run(kernel: str, distribution: EnvDistribution, rotation: float, given: Tensor, *tail: int) -> Tensor:
     edges = len(distribution.rows)
     check("distribution.columns", distribution.columns, (edges - 1, "width + 1"), like=distribution.rows)
-    check("distribution.heights", distribution.heights, (edges,), like=distribution.rows)
     flat = given.reshape(-1, given.shape[-1]).contiguous()
     out = flat.new_empty(len(flat), *tail)
     found = getattr(kernels("lights", flat.dtype), kernel)
@@ -97,7 +94,7 @@ def _run(kernel: str, distribution: EnvDistribution, rotation: float, given: Ten
 
 
 def envmap_pdf(distribution: EnvDistribution, directions: Tensor, *, rotation: float = 0.0) -> Tensor:
-    """The density of `envmap_sample` per steradian, shape (...). It is constant within each texel."""
+    """The density of `envmap_sample` per steradian, shape (...)."""
     check("directions", directions, (..., 3), like=distribution.rows)
     return _run("density", distribution, rotation, directions)
 

@@ -14,6 +14,7 @@ from wrender.ops._checks import check
 
 MAX_CELLS = 2**20  # Along one axis; float32 positions resolve no finer.
 MAX_ROWS = 2**31 - 1
+_CACHE_BYTES, _MANY_POINTS = 2**25, 2**16
 
 
 @dataclass(frozen=True, init=False)
@@ -102,7 +103,10 @@ class _Encode(torch.autograd.Function):
         ctx.kernels = kernels("hash_grid", table.dtype).for_width(table.shape[1])
         out = table.new_empty(len(points), len(levels), *[3] * slopes, table.shape[1])
         kernel = ctx.kernels.differentiate if slopes else ctx.kernels.encode
-        launch(kernel, len(points), table.device, points, levels, table, out)
+        # Many points in a table that overflows the processor's caches go faster one level at a time.
+        apart = table.is_cpu and table.nbytes > _CACHE_BYTES and len(points) > _MANY_POINTS
+        for some, part in zip(levels.split(1), out.split(1, dim=1), strict=True) if apart else [(levels, out)]:
+            launch(kernel, len(points), table.device, points, some, table, part)
         return out
 
     @staticmethod

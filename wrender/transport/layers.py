@@ -25,7 +25,7 @@ class Layers(NamedTuple):
     metallic: Tensor  # (H, W)
 
     def encoded(self, name: str) -> Tensor:
-        """The normal or a material layer as (H, W, 3) values from 0 to 1: albedo as sRGB, and normals as (n + 1) / 2."""
+        """The normal or a material layer as (H, W, 3) values from 0 to 1: albedo as sRGB, normals as (n + 1) / 2."""
         layer = getattr(self, name)
         if name == "normal":
             return (layer + 1) / 2

@@ -93,7 +93,10 @@ def render(
         integrator, size = PathTracer(world, camera, bounces, background is None), _PATHS[like.device.type]
         spp = spp or DEFAULT_SPP
     else:
-        integrator, size = EmissionMarcher(world, camera, spp is None, background is None), _MARCHED_RAYS[like.device.type]
+        integrator, size = (
+            EmissionMarcher(world, camera, spp is None, background is None),
+            _MARCHED_RAYS[like.device.type],
+        )
     estimate = partial(_in_chunks, integrator, camera.width * camera.height, spp or 1, size)
     seeds = random.Random(int(torch.randint(2**62, ())) if seed is None else int(seed))
     with torch.no_grad():

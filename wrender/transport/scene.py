@@ -61,10 +61,10 @@ class Scene(nn.Module):
                 "the scene has no materials, so its light cannot be changed; fit it with the flash-cache method"
             )
         objects = [
-            volume
-            if volume.material is None
-            else Volume(**volume.config() | {"material": ScaledAlbedo(volume.material, albedo_scale)})
-            for volume in self.objects
+            v
+            if v.material is None
+            else Volume(v.density, v.bounds, ScaledAlbedo(v.material, albedo_scale), normals=v.normals)
+            for v in self.objects
         ]
         return Scene(objects, lights)
 
@@ -73,7 +73,7 @@ class Scene(nn.Module):
         tensors: dict[str, Tensor] = {}
         content = {
             name: [describe(member, f"{name}.{index}", tensors) for index, member in enumerate(members)]
-            for name, members in self.named_children()
+            for name, members in (("objects", self.objects), ("lights", self.lights))
         }
         write_archive(path, "scene", content, tensors)
 

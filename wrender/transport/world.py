@@ -14,6 +14,7 @@ from wrender.model.materials import Finish
 from wrender.model.volume import Volume
 
 _LEAST_COSINE = 0.02  # Between a shading normal and the viewer
+_AIM_ABOVE = 0.75  # Times a map's mean brightness; BRDF sampling finds the rest.
 
 
 class Surface(NamedTuple):
@@ -42,7 +43,7 @@ class World:
 
     @cached_property
     def distributions(self) -> list[ops.EnvDistribution]:
-        return [ops.envmap_distribution(texels) for texels in self.texels]
+        return [ops.envmap_distribution(texels, above=_AIM_ABOVE) for texels in self.texels]
 
     def radiance(self, light: int, directions: Tensor) -> Tensor:
         return ops.envmap_lookup(self.texels[light], directions, rotation=self.lights[light].rotation)
