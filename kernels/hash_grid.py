@@ -106,6 +106,13 @@ def for_width(width: int) -> SimpleNamespace:
             values_out[i, level] = interpolate(table, levels[level], points[i])
 
     @kernel
+    def copy(first: int, values: wp.array2d[Row], values_out: wp.array2d[Row]) -> None:
+        """Between storage by point and storage by level; one thread per point."""
+        i = first + wp.tid()
+        for level in range(values.shape[1]):
+            values_out[i, level] = values[i, level]
+
+    @kernel
     def differentiate(
         first: int, points: wp.array[Vec3], levels: wp.array[Level], table: wp.array[Row], slopes_out: wp.array3d[Row]
     ) -> None:
@@ -181,5 +188,5 @@ def for_width(width: int) -> SimpleNamespace:
         d_points_out[i] = total
 
     return SimpleNamespace(
-        encode=encode, differentiate=differentiate, table_adjoint=table_adjoint, point_adjoint=point_adjoint
+        encode=encode, copy=copy, differentiate=differentiate, table_adjoint=table_adjoint, point_adjoint=point_adjoint
     )

@@ -72,6 +72,18 @@ def test_results_do_not_depend_on_the_number_of_threads():
     torch.testing.assert_close(*results, atol=0, rtol=0)
 
 
+def test_going_level_by_level_changes_nothing(monkeypatch):
+    layout = ops.HashLayout([2, 3, 5, 8, 13, 21], max_rows=256)
+    points, table = torch.rand(500, 3, requires_grad=True), torch.rand(layout.rows, 2, requires_grad=True)
+    results = []
+    for cache_bytes in 0, 2**40:
+        monkeypatch.setattr(ops.hash_grid, "_CACHE_BYTES", cache_bytes)
+        values = ops.hash_encode(points, table, layout)
+        results.append((values, *torch.autograd.grad(values, (points, table), values.detach())))
+
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+
+
 def test_strided_empty_and_far_off_points_are_safe(rand):
     table, points = rand(LAYOUT.rows, 2), rand(3, 10).T
 

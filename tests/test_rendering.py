@@ -99,6 +99,17 @@ def test_a_turned_light_turns_the_shadow_anticlockwise(device):
     assert (darkest(0), darkest(90)) == ("-x", "-y")
 
 
+def test_a_tensor_put_in_later_gets_its_gradient_in_every_layer_and_render(device):
+    paint, albedo = lambertian(0.1), torch.tensor(0.5, device=device, requires_grad=True)
+    scene = wr.Scene([floor(paint)], [uniform_sky()]).to(device)
+    paint.albedo = albedo
+
+    edge, middle = wr.render(scene, spot((1.2, 0, 3), (1.2, 0, 0), size=1)), wr.render(scene, spot((0, 0, 3)))
+    (edge.albedo.mean() + 10 * middle.rgb.mean()).backward()
+
+    assert albedo.grad.item() == pytest.approx(11, abs=0.03)
+
+
 def test_gradients_that_render_cannot_give_are_errors():
     scene = wr.Scene([wr.Volume(torch.ones(2, 2, 2, requires_grad=True), BOX, color=1.0)])
     with pytest.raises(NotImplementedError, match="density requires a gradient"):

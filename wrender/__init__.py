@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from wrender import ops, scenes
     from wrender.datasets.dataset import Dataset
     from wrender.datasets.loading import load_dataset
+    from wrender.evaluation.gradients import check_gradients
     from wrender.evaluation.scoring import evaluate
     from wrender.fitting.fit import fit
     from wrender.io.images import read_image, write_image
@@ -26,6 +27,7 @@ __all__ = [
     "Layers",
     "Scene",
     "Volume",
+    "check_gradients",
     "evaluate",
     "fit",
     "load",
@@ -42,6 +44,7 @@ __all__ = [
 _HOMES = {
     "datasets.dataset": ["Dataset"],
     "datasets.loading": ["load_dataset"],
+    "evaluation.gradients": ["check_gradients"],
     "evaluation.scoring": ["evaluate"],
     "fitting.fit": ["fit"],
     "io.images": ["read_image", "write_image"],

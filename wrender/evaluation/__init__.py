@@ -1,1 +1,1 @@
-"""Score a scene against the truth."""
+"""Score a scene against the truth, and a gradient against finite differences."""

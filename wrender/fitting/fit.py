@@ -16,7 +16,7 @@ from wrender.fitting.radiance_stage import RadianceStage
 from wrender.fitting.run_folder import History, RunFolder
 from wrender.fitting.schedule import Schedule
 from wrender.fitting.surface_stage import SurfaceStage
-from wrender.fitting.training import Trainer
+from wrender.fitting.training import Trainer, generator_of
 from wrender.ops._checks import choose_device
 from wrender.transport.scene import Scene
 
@@ -88,9 +88,8 @@ def fit(
 
     cuda = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(cuda), torch.inference_mode(False), torch.enable_grad():
-        torch.default_generator.manual_seed(seed % 2**63)
-        for _ in cuda:
-            torch.cuda.default_generators[device.index or 0].manual_seed(seed % 2**63)
+        for generator in torch.default_generator, generator_of(device):
+            generator.manual_seed(seed % 2**63)
         stage: Any = TrainingPixels(data, device)
         identity = {"method": method, "photos": stage.fingerprint}
         schedule, saved = budget or Schedule.of(METHODS[method].minutes, None), None

@@ -17,7 +17,8 @@ from wrender.transport.scene import Scene
 
 _STRIDE = 1.5  # The marching step, in widths of the shell
 _OCCUPANCY_CELLS, _OCCUPANCY_STEPS = 128, 100
-_SHARPENING_STEPS, _OPAQUE_ENOUGH = 200, 0.85
+_SHARPENING_STEPS = 200  # The fewest in which the shell may narrow fully
+_OPAQUE_ENOUGH = 0.85  # Of the photos' alpha
 _FIRST_RAYS = 2048
 _LEAST_CELL = 0.6  # Pixels
 

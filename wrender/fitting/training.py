@@ -27,6 +27,10 @@ _FINAL_RATE = 0.03  # Of the highest
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
+def generator_of(device: torch.device) -> torch.Generator:
+    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+
+
 @contextmanager
 def _deferred_interrupt(enabled: bool) -> Iterator[threading.Event]:
     """Turn the first Ctrl-C into an event, so that a step is never saved half done. A second one raises at once."""
@@ -67,9 +71,7 @@ class Trainer:
     ) -> None:
         self.data, self.schedule, self.folder, self.identity, self.history = data, schedule, folder, identity, history
         self._origin = started - schedule.seconds
-        self._generator = (
-            torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
-        )
+        self._generator = generator_of(device)
         self._saving_seconds = 1.0 if folder else 0.0
 
     def train(self, stage: Stage, end: float, bar: tqdm, saved: dict[str, Tensor] | None = None) -> None:
@@ -138,7 +140,7 @@ class Trainer:
         self.folder.write_pictures(stage.scene(), self.data, self.schedule.steps, self.history)
 
     def _restore(self, stage: Stage, optimizer: torch.optim.Adam, saved: dict[str, Tensor]) -> None:
-        stage.load_state_dict({name[6:]: x for name, x in saved.items() if name.startswith("stage.")})
+        stage.load_state_dict({name.removeprefix("stage."): x for name, x in saved.items() if name.startswith("stage.")})
         indices = {int(name.split(".")[1]) for name in saved if name.startswith("adam.")}
         state = {index: {name: saved[f"adam.{index}.{name}"] for name in _ADAM_STATE} for index in indices}
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

@@ -58,4 +58,5 @@ class NormalField(nn.Module):
         return {"grid": self.grid.config()}
 
     def forward(self, positions: Tensor) -> Tensor:
-        return self.grid(positions) @ torch.eye(3).to(positions).repeat(len(self.grid.layout), 1)
+        summing = torch.eye(3, dtype=positions.dtype, device=positions.device).repeat(len(self.grid.layout), 1)
+        return self.grid(positions) @ summing  # Faster than a sum over so short an axis

@@ -61,4 +61,4 @@ def choose_device(device: torch.device | str | None) -> torch.device:
         raise ValueError(f"device must be cpu, cuda or cuda:N, but is {device}")
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
         raise ValueError(f"device is {device}, but torch finds {torch.cuda.device_count()} CUDA devices")
-    return chosen
+    return torch.device("cuda", torch.cuda.current_device()) if chosen == torch.device("cuda") else chosen

@@ -14,7 +14,7 @@ from wrender.ops._checks import check
 
 MAX_CELLS = 2**20  # Along one axis; float32 positions resolve no finer.
 MAX_ROWS = 2**31 - 1
-_CACHE_BYTES, _MANY_POINTS = 2**25, 2**16
+_CACHE_BYTES, _FEW_LEVELS = 2**22, 4
 
 
 @dataclass(frozen=True, init=False)
@@ -95,6 +95,16 @@ def accumulate_in_place(table: Tensor, enabled: bool = True) -> None:
     table._wrender_in_place = enabled  # type: ignore[attr-defined]
 
 
+def _stored_by_level(like: Tensor) -> Tensor:
+    """Room for (N, L, F) values, one level after another.
+
+    With many points and levels, a CPU is bound by memory unless it goes through one level at a time: then that
+    level's table stays in its caches. The padding keeps the levels from competing for the same cache sets.
+    """
+    count, levels, width = like.shape
+    return like.new_empty(levels, count + 40, width)[:, :count].transpose(0, 1)
+
+
 class _Encode(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, points: Tensor, table: Tensor, levels: Tensor, slopes: bool) -> Tensor:
@@ -103,10 +113,14 @@ class _Encode(torch.autograd.Function):
         ctx.kernels = kernels("hash_grid", table.dtype).for_width(table.shape[1])
         out = table.new_empty(len(points), len(levels), *[3] * slopes, table.shape[1])
         kernel = ctx.kernels.differentiate if slopes else ctx.kernels.encode
-        # Many points in a table that overflows the processor's caches go faster one level at a time.
-        apart = table.is_cpu and table.nbytes > _CACHE_BYTES and len(points) > _MANY_POINTS
-        for some, part in zip(levels.split(1), out.split(1, dim=1), strict=True) if apart else [(levels, out)]:
-            launch(kernel, len(points), table.device, points, some, table, part)
+        ctx.by_level = not slopes and out.is_cpu and len(levels) > _FEW_LEVELS and out.nbytes > _CACHE_BYTES
+        if ctx.by_level:
+            staged = _stored_by_level(out)
+            for level, part in zip(levels.split(1), staged.split(1, dim=1), strict=True):
+                launch(kernel, len(points), table.device, points, level, table, part)
+            launch(ctx.kernels.copy, len(points), table.device, staged, out)
+        else:
+            launch(kernel, len(points), table.device, points, levels, table, out)
         return out
 
     @staticmethod
@@ -118,6 +132,9 @@ class _Encode(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             d_points = torch.empty_like(points)
             launch(ctx.kernels.point_adjoint, len(points), table.device, points, levels, table, *incoming, d_points)
+        if ctx.by_level and ctx.needs_input_grad[1]:
+            incoming = _stored_by_level(d_out), None
+            launch(ctx.kernels.copy, len(points), table.device, d_out, incoming[0])
         d_table = table_gradient(points, table, levels, *incoming) if ctx.needs_input_grad[1] else None
         return d_points, d_table, None, None
 

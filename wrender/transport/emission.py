@@ -38,7 +38,8 @@ class EmissionMarcher:
         else:
             u = ops.sobol(numbers[:, None], indices, 3, seed, like.dtype)
         rays = self.camera.rays((self.camera.corners(numbers)[:, None] + u[..., :2]).view(-1, 2))
-        return self._along(*rays, u[..., 2].flatten()).view(len(pixels), len(samples), -1).sum(1)
+        sums = self._along(*rays, u[..., 2].flatten())
+        return sums if len(samples) == 1 else sums.view(len(pixels), len(samples), -1).sum(1)
 
     def _along(self, origins: Tensor, directions: Tensor, jitter: Tensor) -> Tensor:
         world = self.world
@@ -49,19 +50,27 @@ class EmissionMarcher:
             for field, depth in zip(world.fields, depths, strict=True)
         ]
         for index, weights in enumerate(_shared_weights(marched) if marched else ()):
-            volume, samples = world.volumes[index], marched[index]
-            alpha = ops.accumulate(weights, None, samples.offsets)
-            along = directions.index_select(0, samples.rays)
-            if isinstance(volume.color, RadianceField):
-                seen = alpha.nonzero()[:, 0]
-                features = volume.color.mean_features(samples, weights).index_select(0, seen)
-                color = volume.color.decode(features, directions.index_select(0, seen))
-                rgb = torch.zeros_like(origins).index_copy_(0, seen, color) * alpha[:, None]
-            else:
-                rgb = ops.accumulate(weights, volume.color_at(samples.positions, along), samples.offsets)
-            normals = volume.normals_at(world.fields[index], samples.positions, along)
-            geometry = ops.accumulate(weights, torch.cat([samples.distances[:, None], normals], 1), samples.offsets)
-            sums[:, : layers.NORMAL.stop] += torch.cat([rgb, alpha[:, None], geometry], dim=1)
+            samples = marched[index]
+            # Most rays meet nothing, and are left out from here on.
+            seen = samples.offsets.diff().nonzero()[:, 0]
+            samples = samples._replace(offsets=torch.cat([samples.offsets[seen], samples.offsets[-1:]]))
+            sums.index_add_(0, seen, self._volume_sums(index, samples, weights, directions, seen))
         if self.show_sky and world.lights:
             sums[:, layers.RGB] += (1 - sums[:, layers.ALPHA, None]) * world.sky(directions)
         return sums
+
+    def _volume_sums(self, index: int, samples: ops.Samples, weights: Tensor, directions: Tensor, seen: Tensor) -> Tensor:
+        """One volume's part of the rays that are `seen`, which alone have `samples.offsets`."""
+        volume, field, offsets = self.world.volumes[index], self.world.fields[index], samples.offsets
+        alpha, depth = (ops.accumulate(weights, x, offsets)[:, None] for x in (None, samples.distances))
+        if isinstance(volume.color, RadianceField):
+            # Its colour is decoded once a ray, and its normal is read at the ray's median sample.
+            along = directions.index_select(0, seen)
+            rgb = alpha * volume.color.decode(volume.color.mean_features(samples, weights), along)
+            median = ops.draw_samples(weights, offsets, torch.full_like(alpha, 0.5), uniform_share=0).indices[:, 0]
+            normal = alpha * volume.normals_at(field, samples.positions[median], along)
+        else:
+            along = directions.index_select(0, samples.rays)
+            rgb = ops.accumulate(weights, volume.color_at(samples.positions, along), offsets)
+            normal = ops.accumulate(weights, volume.normals_at(field, samples.positions, along), offsets)
+        return torch.cat([rgb, alpha, depth, normal, rgb.new_zeros(len(rgb), layers.COLUMNS - layers.NORMAL.stop)], 1)

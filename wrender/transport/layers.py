@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from wrender.io.color import over_white, to_srgb, unpremultiply
+from wrender.io.color import over_white, to_srgb
 
 # An integrator returns, for each pixel, one row of premultiplied values in these columns.
 RGB, ALPHA, DEPTH, NORMAL, ALBEDO, ROUGHNESS, METALLIC = slice(0, 3), 3, 4, slice(5, 8), slice(8, 11), 11, 12
@@ -39,7 +39,9 @@ class Layers(NamedTuple):
 
     @staticmethod
     def of(sums: Tensor) -> "Layers":
-        means = unpremultiply(sums, sums[..., ALPHA])
+        alpha = sums[..., ALPHA].contiguous()
+        share = 1 / torch.where(alpha > 0, alpha, 1)
         normal = F.normalize(sums[..., NORMAL], dim=-1, eps=torch.finfo(sums.dtype).tiny ** 0.5)
-        surface = means[..., DEPTH], normal, means[..., ALBEDO], means[..., ROUGHNESS], means[..., METALLIC]
-        return Layers(*(x.contiguous() for x in (sums[..., RGB], sums[..., ALPHA], *surface)))
+        depth, roughness, metallic = (sums[..., column] * share for column in (DEPTH, ROUGHNESS, METALLIC))
+        albedo = sums[..., ALBEDO] * share[..., None]
+        return Layers(sums[..., RGB].contiguous(), alpha, depth, normal, albedo, roughness, metallic)

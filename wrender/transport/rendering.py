@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from wrender.model.camera import Camera
+from wrender.model.radiance import RadianceField
 from wrender.ops._checks import broadcast, refuse_gradient
 from wrender.transport.emission import EmissionMarcher
 from wrender.transport.layers import Layers
@@ -16,7 +17,7 @@ from wrender.transport.paths import PathTracer
 from wrender.transport.scene import Scene
 from wrender.transport.world import World
 
-DEFAULT_SPP, MAX_SPP, MAX_BOUNCES = 64, 2**20, 1024
+DEFAULT_SPP, MAX_SPP, MAX_BOUNCES, MAX_PIXELS = 64, 2**20, 1024, 2**26
 _PATHS = {"cpu": 2**18, "cuda": 2**22}  # In one chunk
 _MARCHED_RAYS = {"cpu": 2**15, "cuda": 2**19}
 
@@ -39,16 +40,16 @@ def _check_count(name: str, count: int, low: int, high: int) -> None:
         raise ValueError(f"{name} must be a whole number from {low} to {high}, but is {count!r}")
 
 
-def _may_need_gradient(scene: Scene) -> bool:
-    """A callable may have captured any tensor, so only a scene without one is known to be constant."""
-    if not torch.is_grad_enabled():
-        return False
-    if any(tensor.requires_grad for tensor in (*scene.parameters(), *scene.buffers())):
+def _may_need_gradient(module: nn.Module) -> bool:
+    """A user's callable may have captured any tensor, so only wrender's own modules can be known to be constant."""
+    if isinstance(module, RadianceField):
+        return any(parameter.requires_grad for parameter in module.parameters())
+    if not (isinstance(module, nn.ModuleList) or type(module).__module__.startswith("wrender.")):
         return True
-    return any(
-        not type(module).__module__.startswith(("wrender.", "torch.")) or any(map(callable, vars(module).values()))
-        for module in scene.modules()
-    )
+    held = [*module.parameters(recurse=False), *module.buffers(recurse=False), *vars(module).values()]
+    if any(value.requires_grad if isinstance(value, Tensor) else callable(value) for value in held):
+        return True
+    return any(map(_may_need_gradient, module.children()))
 
 
 def render(
@@ -77,6 +78,7 @@ def render(
         raise TypeError(f"render takes a Scene and a Camera, not {type(scene).__name__} and {type(camera).__name__}")
     _check_count("spp", 1 if spp is None else spp, 1, MAX_SPP)
     _check_count("bounces", bounces, 0, MAX_BOUNCES)
+    _check_count("the number of pixels", camera.width * camera.height, 1, MAX_PIXELS)
     refuse_gradient("render has none for cameras", to_world=camera.to_world, intrinsics=camera.intrinsics)
     for volume in scene.objects:
         refuse_gradient("render has none for it (ops.march has)", density=volume.values)
@@ -97,13 +99,14 @@ def render(
             EmissionMarcher(world, camera, spp is None, background is None),
             _MARCHED_RAYS[like.device.type],
         )
-    estimate = partial(_in_chunks, integrator, camera.width * camera.height, spp or 1, size)
     seeds = random.Random(int(torch.randint(2**62, ())) if seed is None else int(seed))
-    with torch.no_grad():
-        sums = estimate(seeds.getrandbits(32))
-    if _may_need_gradient(scene):
-        replay = estimate(seeds.getrandbits(32))
-        sums = sums + (replay - replay.detach())
 
-    out = Layers.of(sums.view(camera.height, camera.width, -1))
+    def layers() -> Layers:
+        sums = _in_chunks(integrator, camera.width * camera.height, spp or 1, size, seeds.getrandbits(32))
+        return Layers.of(sums.view(camera.height, camera.width, -1))
+
+    with torch.no_grad():
+        out = layers()
+    if torch.is_grad_enabled() and _may_need_gradient(scene):
+        out = Layers(*(value + (replay - replay.detach()) for value, replay in zip(out, layers(), strict=True)))
     return out if background is None else out._replace(rgb=out.rgb + (1 - out.alpha[..., None]) * background)
