@@ -25,17 +25,19 @@ def main() -> None:
     layout = ops.HashLayout(np.geomspace(16, 2048, 16).round().tolist(), max_rows=2**19)
     table = torch.rand(layout.rows, 2, requires_grad=True)
     accumulate_in_place(table)  # As a fit does
-    marched = to_unit_cube(ops.march(field, *rays).positions, field.bounds)[:POINTS]
-    scattered, incoming = torch.rand(POINTS, 3), torch.rand(POINTS, len(layout), 2)
+    marched = to_unit_cube(ops.march(field, *rays).positions, field.bounds)
+    matrix = torch.rand(1536, 1536)
+
+    def lookup(points: torch.Tensor) -> Callable[[], None]:
+        incoming = torch.rand(len(points), len(layout), 2)
+        return lambda: ops.hash_encode(points, table, layout).backward(incoming)
+
     cases = {
         "march": lambda: ops.march(field, *rays),
         "transmittance": lambda: ops.transmittance(field, *rays),
-        "hash grid and its gradient, marched points": lambda: ops.hash_encode(marched, table, layout).backward(
-            incoming
-        ),
-        "hash grid and its gradient, random points": lambda: ops.hash_encode(scattered, table, layout).backward(
-            incoming
-        ),
+        "hash grid and its gradient, marched points": lookup(marched[:POINTS]),
+        "hash grid and its gradient, random points": lookup(torch.rand(POINTS, 3)),
+        "for scale, torch's matrix product": lambda: matrix @ matrix,
     }
     threads = torch.get_num_threads()
     for name, work in cases.items():

@@ -57,4 +57,6 @@ def test_it_checks_the_renderer_through_a_scene_that_holds_the_tensors(factor, v
         return with_gradient_times(factor, wr.render(scene, spot((0, 0, 4), fov_deg=12, size=16), 32, bounces=2).rgb)
 
     assert wr.check_gradients(picture, albedo).verdict == verdict
-    assert albedo.item() == pytest.approx(0.7) and not albedo.requires_grad and torch.equal(state, torch.get_rng_state())
+    assert (
+        albedo.item() == pytest.approx(0.7) and not albedo.requires_grad and torch.equal(state, torch.get_rng_state())
+    )

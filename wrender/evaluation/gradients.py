@@ -48,7 +48,10 @@ class GradientReport:
     def __str__(self) -> str:
         lines = [f"{'tensor':6}  {'direction':9}  {'autograd':>23}  {'finite difference':>23}  verdict"]
         for c in self.comparisons:
-            ours, theirs = f"{c.autograd:.6g} ± {c.autograd_error:.1e}", f"{c.difference:.6g} ± {c.difference_error:.1e}"
+            ours, theirs = (
+                f"{c.autograd:.6g} ± {c.autograd_error:.1e}",
+                f"{c.difference:.6g} ± {c.difference_error:.1e}",
+            )
             lines.append(f"{c.tensor:<6}  {c.direction:9}  {ours:>23}  {theirs:>23}  {c.verdict}")
         return "\n".join([*lines, f"overall: {self.verdict}"])
 
@@ -188,8 +191,12 @@ def check_gradients(
         if tensor.numel() == 0 or any(s == 0 and n > 1 for s, n in zip(tensor.stride(), tensor.shape, strict=True)):
             raise ValueError(f"tensors[{place}] is empty or expanded, so its elements cannot be moved one by one")
     if not (0 < tolerance < 1 and max_runs >= _FIRST_RUNS and (step is None or 0 < step < math.inf)):
-        raise ValueError(f"tolerance must lie between 0 and 1, max_runs be at least {_FIRST_RUNS}, and step be positive")
+        raise ValueError(
+            f"tolerance must lie between 0 and 1, max_runs be at least {_FIRST_RUNS}, and step be positive"
+        )
     with torch.random.fork_rng(range(torch.cuda.device_count())), torch.enable_grad(), _requiring_gradients(tensors):
         probe = _Probe(function, tensors, seed)
         places = range(len(tensors))
-        return GradientReport([found for place in places for found in _compare(probe, place, step, tolerance, max_runs)])
+        return GradientReport(
+            [found for place in places for found in _compare(probe, place, step, tolerance, max_runs)]
+        )

@@ -140,7 +140,9 @@ class Trainer:
         self.folder.write_pictures(stage.scene(), self.data, self.schedule.steps, self.history)
 
     def _restore(self, stage: Stage, optimizer: torch.optim.Adam, saved: dict[str, Tensor]) -> None:
-        stage.load_state_dict({name.removeprefix("stage."): x for name, x in saved.items() if name.startswith("stage.")})
+        stage.load_state_dict(
+            {name.removeprefix("stage."): x for name, x in saved.items() if name.startswith("stage.")}
+        )
         indices = {int(name.split(".")[1]) for name in saved if name.startswith("adam.")}
         state = {index: {name: saved[f"adam.{index}.{name}"] for name in _ADAM_STATE} for index in indices}
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

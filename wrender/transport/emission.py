@@ -59,7 +59,9 @@ class EmissionMarcher:
             sums[:, layers.RGB] += (1 - sums[:, layers.ALPHA, None]) * world.sky(directions)
         return sums
 
-    def _volume_sums(self, index: int, samples: ops.Samples, weights: Tensor, directions: Tensor, seen: Tensor) -> Tensor:
+    def _volume_sums(
+        self, index: int, samples: ops.Samples, weights: Tensor, directions: Tensor, seen: Tensor
+    ) -> Tensor:
         """One volume's part of the rays that are `seen`, which alone have `samples.offsets`."""
         volume, field, offsets = self.world.volumes[index], self.world.fields[index], samples.offsets
         alpha, depth = (ops.accumulate(weights, x, offsets)[:, None] for x in (None, samples.distances))
