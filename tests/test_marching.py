@@ -10,7 +10,6 @@ from oracles import counts_fit, gradcheck
 from scipy.ndimage import distance_transform_cdt
 
 from wrender import ops
-from wrender.model.grids import ShellDensity
 
 BOUNDS = (-1.0, -0.5, 0.0), (1.0, 1.0, 2.0)
 
@@ -43,18 +42,6 @@ def test_skipping_empty_space_changes_no_sample(rand, seed, filled):
 
     assert len(plain.density) > 0
     torch.testing.assert_close(skipping, plain)
-
-
-def test_merging_nested_levels_keeps_the_density(rand, device):
-    grid = {"bounds": BOUNDS, "resolutions": [2, 4, 8, 20], "max_rows": 1024, "width": 1}
-    density = ShellDensity(grid, (4, 4, 4), width=1.0, step=0.1).to(device, torch.float64).requires_grad_(False)
-    density.grid.table.copy_(rand(*density.grid.table.shape) - 0.7)
-    density.amplitudes = 0.5 + rand(4)
-    rays, merged = rays_into_the_box(rand, 50), density.merged()
-
-    assert len(merged.grid.layout) == 2
-    # The lattice that the coarse levels are read at is in single precision.
-    torch.testing.assert_close(*(ops.transmittance(d.field(), *rays) for d in (merged, density)), atol=1e-5, rtol=0)
 
 
 def test_clearance_is_the_chessboard_distance(rand):

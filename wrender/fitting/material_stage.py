@@ -80,7 +80,6 @@ class MaterialStage(Stage):
 
     def finish(self) -> None:
         self.material.reveal(_LEVELS)
-        self.geometry.density = self.geometry.density.merged()
 
     def loss(self, step: int, progress: float) -> Loss:
         # While the albedo is coarse, only the light can explain shadows. Gloss waits for both: against a vague

@@ -82,21 +82,6 @@ class ShellDensity(nn.Module):
         density.occupied = ops.occupancy(density.field(), tuple(cells))
         return density
 
-    @torch.no_grad()
-    def merged(self) -> "ShellDensity":
-        """A constant copy that is faster to march, with the coarse levels resampled into the finest dense one."""
-        layout = self.grid.layout
-        kept = max(level for level in range(len(layout)) if level == 0 or not layout.is_hashed(level))
-        grid = self.grid.config() | {"resolutions": layout.resolutions[kept:]}
-        copy = ShellDensity(grid, self.occupied.shape, self.width, self.step).to(self.grid.table)
-        copy.amplitudes, copy.occupied = self.amplitudes[kept:].clone(), self.occupied.clone()
-        copy.grid.table.copy_(self.grid.table[layout.offsets[kept] :])
-        if kept > 0:
-            corners = lattice(self.bounds, layout.resolutions[kept]).view(-1, 3).to(self.grid.table)
-            coarser = self.grid(corners)[:, :kept] @ self.amplitudes[:kept]
-            copy.grid.level(0).add_(coarser[:, None] / self.amplitudes[kept])
-        return copy.requires_grad_(False)
-
     def config(self) -> dict[str, Any]:
         return {"grid": self.grid.config(), "cells": self.occupied.shape, "width": self.width, "step": self.step}
 

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import math
 import os
 import sys
 import threading
@@ -12,7 +11,6 @@ from itertools import pairwise
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 import warp as wp
 from torch import Tensor
@@ -22,7 +20,6 @@ from wrender.ops._threads import run_parts
 
 _MIN_PART = 1024  # Items below which a part costs more to start than to run
 _PARTS_PER_THREAD = 2  # More than one, since rays differ in cost
-_FRESH_BYTES = 2**25
 _loading = threading.RLock()  # Warp's compiler and module loader are not thread-safe.
 
 
@@ -104,17 +101,6 @@ def launch(kernel: wp.Kernel, shape: int | tuple[int, ...], device: torch.device
     parts = max(1, min(wanted, count, items // _MIN_PART))
     edges = [count * part // parts for part in range(parts + 1)]
     run_parts([partial(run, (end - begin, *rest), [begin, *inputs]) for begin, end in pairwise(edges)])
-
-
-def empty(like: Tensor, *shape: int) -> Tensor:
-    """`like.new_empty(shape)`, for buffers that may be large.
-
-    The allocator maps such a buffer anew each time, and touching its pages takes longer than most kernels do.
-    NumPy asks for huge pages, which are five hundred times fewer.
-    """
-    if not like.is_cpu or math.prod(shape) * like.itemsize < _FRESH_BYTES:
-        return like.new_empty(shape)
-    return torch.from_numpy(np.empty(shape, f"f{like.itemsize}"))
 
 
 def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wrender.ops._bridge import empty, first_order, kernels, launch
+from wrender.ops._bridge import first_order, kernels, launch
 from wrender.ops._checks import check
 
 MAX_CELLS = 2**20  # Along one axis; float32 positions resolve no finer.
@@ -102,7 +102,7 @@ def _stored_by_level(like: Tensor) -> Tensor:
     level's table stays in its caches. The padding keeps the levels from competing for the same cache sets.
     """
     count, levels, width = like.shape
-    return empty(like, levels, count + 40, width)[:, :count].transpose(0, 1)
+    return like.new_empty(levels, count + 40, width)[:, :count].transpose(0, 1)
 
 
 class _Encode(torch.autograd.Function):
@@ -111,7 +111,7 @@ class _Encode(torch.autograd.Function):
         ctx.save_for_backward(points, table, levels)
         ctx.slopes = slopes
         ctx.kernels = kernels("hash_grid", table.dtype).for_width(table.shape[1])
-        out = empty(table, len(points), len(levels), *[3] * slopes, table.shape[1])
+        out = table.new_empty(len(points), len(levels), *[3] * slopes, table.shape[1])
         kernel = ctx.kernels.differentiate if slopes else ctx.kernels.encode
         ctx.by_level = not slopes and out.is_cpu and len(levels) > _FEW_LEVELS and out.nbytes > _CACHE_BYTES
         if ctx.by_level:
