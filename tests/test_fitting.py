@@ -82,6 +82,15 @@ def test_the_physical_estimate_is_unbiased_given_a_true_cache(device):
     assert not mean_is(estimate(0.9 * inside), inside, slack=4e-3)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("stage", [RadianceStage, MaterialStage])
 def test_a_fit_that_was_interrupted_and_resumed_equals_an_unbroken_one(stage, photos, tmp_path, monkeypatch):
     options = {"steps": 30, "seed": 3, "device": "cpu"}
