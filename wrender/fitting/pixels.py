@@ -63,7 +63,6 @@ class TrainingPixels:
         centre = torch.tensor(self.hull.bounds, device=device).mean(0)
         distance = float((self._poses[:, :3, 3] - centre).norm(dim=-1).median())
         self.footprint = distance / float(self._intrinsics[:, :2].median())  # A pixel's width at the object
-        self.device = device
         crc = zlib.crc32(self._poses.cpu().numpy().data)
         self.fingerprint = f"{len(self._places)} pixels, poses {crc:08x}"  # Tells a resumed fit that its data changed
 
