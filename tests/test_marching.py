@@ -74,6 +74,43 @@ def test_gradients_match_finite_differences(exponential, rand):
     gradcheck(marched, 0.5 * rand(layout.rows, 1))
 
 
+@pytest.mark.parametrize("exponential", [False, True])
+def test_ray_gradients_match_finite_differences(exponential, rand):
+    layout, gains, jitter = ops.HashLayout([2, 5], max_rows=32), rand(2) + 0.5, rand(7)
+    field = ops.DensityField(0.5 * rand(layout.rows, 1), layout, gains, BOUNDS, 0.3, 0.1, exponential)
+    origins, directions = rays_into_the_box(rand, 7)
+    # From inside the box; parallel to an axis, from inside and outside; and a miss.
+    origins[:4] = torch.tensor([[0.1, 0.2, 0.9], [0.1, 0.2, 0.7], [0.3, 0.3, 3.0], [0.0, 4.0, 1.0]])
+    directions[1:4] = torch.tensor([[0, 1, 0], [0, 0, -1], [1, 0, 0]])
+
+    def marched(origins, directions):
+        samples = ops.march(field, origins, directions, jitter=jitter)
+        return *samples[2:], ops.transmittance(field, origins, directions, jitter=jitter)
+
+    gradcheck(marched, origins, directions)
+    moving = marched(origins.clone().requires_grad_(), directions)
+    assert all(map(torch.equal, moving[:4], marched(origins, directions)))
+
+
+def test_a_slab_dims_a_ray_by_its_chord(device):
+    field = ops.DensityField.from_grid(torch.full((2, 2, 2), 0.5, device=device), BOUNDS)
+    origins = field.table.new_tensor([[-0.5, 0, -1], [0, 0, 0.5], [0, 0, 1], [0, 0, 1], [math.nan, 0, 1]])
+    directions = field.table.new_tensor([[0.28, 0, 0.96], [1e-19, 0, 1], [0, 0, 0], [math.inf, 0, 1], [0, 0, 1]])
+
+    depth = -ops.transmittance(field, origins.requires_grad_(), directions.requires_grad_()).log()
+    d_origins, d_directions = torch.autograd.grad(depth.sum(), (origins, directions))
+
+    # The depths are σ 2 / d_z from outside and σ (2 - o_z) / d_z from inside. The other rays hit nothing.
+    up = origins.new_tensor([0, 0, 1])
+    torch.testing.assert_close(d_origins, origins.new_tensor([0, -0.5, 0, 0, 0])[:, None] * up)
+    torch.testing.assert_close(d_directions, origins.new_tensor([-1 / 0.96**2, -0.75, 0, 0, 0])[:, None] * up)
+
+
+def test_a_negative_density_names_the_remedies(rand):
+    with pytest.raises(ValueError, match=r"clamp_.*softplus"):
+        ops.DensityField.from_grid(rand(2, 2, 2) - 1, BOUNDS)
+
+
 def test_an_empty_grid_still_gets_its_gradient(device):
     grid = torch.zeros(4, 4, 4, device=device, requires_grad=True)
     ray = grid.new_tensor([0, 0, -1]), grid.new_tensor([0, 0, 1])
@@ -107,8 +144,11 @@ def test_rays_that_are_not_finite_hit_nothing(rand):
 
 def test_gradients_that_marching_cannot_give_are_errors(rand):
     origins, directions = rays_into_the_box(rand, 2)
+    field = ops.DensityField.from_grid(rand(2, 2, 2), BOUNDS)
+    with pytest.raises(NotImplementedError, match="jitter requires a gradient"):
+        ops.march(field, origins, directions, jitter=rand(2).requires_grad_())
     with pytest.raises(NotImplementedError, match="origins requires a gradient"):
-        ops.march(ops.DensityField.from_grid(rand(2, 2, 2), BOUNDS), origins.clone().requires_grad_(), directions)
+        ops.free_flight(field, origins.clone().requires_grad_(), directions, rand(2))
     with pytest.raises(NotImplementedError, match="draw_samples"):
         ops.free_flight(
             ops.DensityField.from_grid(rand(2, 2, 2).requires_grad_(), BOUNDS), origins, directions, rand(2)

@@ -32,8 +32,14 @@ def as_bounds(bounds: Any) -> Bounds:
 
 @lru_cache(maxsize=256)
 def _box(bounds: Bounds, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-    low, high = torch.tensor(bounds, dtype=torch.float64)
-    return low.to(device, dtype), (1 / (high - low)).to(device, dtype)
+    with torch.inference_mode(False):
+        low, high = torch.tensor(bounds, dtype=torch.float64)
+        return low.to(device, dtype), (1 / (high - low)).to(device, dtype)
+
+
+def unit_scale(bounds: Bounds, like: Tensor) -> Tensor:
+    """The factor by which `to_unit_cube` scales each axis."""
+    return _box(bounds, like.dtype, like.device)[1]
 
 
 def to_unit_cube(positions: Tensor, bounds: Bounds) -> Tensor:
@@ -90,7 +96,10 @@ class DensityField:
         if min(grid.shape) < 2:
             raise ValueError(f"density must have at least two values along each axis, but has {tuple(grid.shape)}")
         if not bool((grid.min() >= 0) & grid.max().isfinite()):
-            raise ValueError("density must be finite and not negative")
+            raise ValueError(
+                "density must be finite and not negative; if you optimise it, call clamp_(min=0) on it under "
+                "torch.no_grad() after each step, or pass softplus(parameters) as the density"
+            )
         low, high = as_bounds(bounds)
         cells = [n - 1 for n in grid.shape]
         if step is None:
@@ -130,7 +139,7 @@ def density_slope(field: DensityField, positions: Tensor) -> Tensor:
     check("positions", positions, (..., 3), like=field.table)
     slopes = hash_encode_gradient(to_unit_cube(positions, field.bounds), field.table, field.layout)
     # One matrix sums the levels and converts to world units.
-    to_world = torch.diag(_box(field.bounds, positions.dtype, positions.device)[1])
+    to_world = torch.diag(unit_scale(field.bounds, positions))
     return slopes.flatten(-3) @ (field.gains[:, None, None] * to_world).flatten(0, 1)
 
 

@@ -71,7 +71,8 @@ def level_records(layout: HashLayout, device: torch.device) -> Tensor:
         (*cells, begin, layout.offsets[level + 1] - begin - 1 if layout.is_hashed(level) else 0)
         for level, (cells, begin) in enumerate(zip(layout.resolutions, layout.offsets, strict=False))
     ]
-    return torch.tensor(records, dtype=torch.int32, device=device)
+    with torch.inference_mode(False):
+        return torch.tensor(records, dtype=torch.int32, device=device)
 
 
 def table_gradient(
@@ -83,6 +84,15 @@ def table_gradient(
     kernel = kernels("hash_grid", table.dtype).for_width(table.shape[1]).table_adjoint
     launch(kernel, (len(levels), len(points)), table.device, points, levels, d_values, d_slopes, d_table)
     return None if in_place else d_table
+
+
+def point_gradient(
+    points: Tensor, table: Tensor, levels: Tensor, d_values: Tensor | None, d_slopes: Tensor | None
+) -> Tensor:
+    d_points = torch.empty_like(points)
+    kernel = kernels("hash_grid", table.dtype).for_width(table.shape[1]).point_adjoint
+    launch(kernel, len(points), table.device, points, levels, table, d_values, d_slopes, d_points)
+    return d_points
 
 
 def accumulate_in_place(table: Tensor, enabled: bool = True) -> None:
@@ -128,10 +138,7 @@ class _Encode(torch.autograd.Function):
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         points, table, levels = ctx.saved_tensors
         incoming = (None, d_out) if ctx.slopes else (d_out, None)
-        d_points = None
-        if ctx.needs_input_grad[0]:
-            d_points = torch.empty_like(points)
-            launch(ctx.kernels.point_adjoint, len(points), table.device, points, levels, table, *incoming, d_points)
+        d_points = point_gradient(points, table, levels, *incoming) if ctx.needs_input_grad[0] else None
         if ctx.by_level and ctx.needs_input_grad[1]:
             incoming = _stored_by_level(d_out), None
             launch(ctx.kernels.copy, len(points), table.device, d_out, incoming[0])
