@@ -58,6 +58,12 @@ def read_gltf(path: Path) -> Iterator[Part]:
             )
 
 
+def _number(text: str) -> float:
+    """The specification lets an index or a count be written as 3.0."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+
+
 def _extension(item: dict, name: str) -> dict:
     return item.get("extensions", {}).get(name, {})
 
@@ -85,7 +91,7 @@ class _File:
         data = path.read_bytes()
         text, self.chunk = _unpack_glb(data) if data.startswith(b"glTF") else (data, b"")
         try:
-            self.json = json.loads(as_text(text))
+            self.json = json.loads(as_text(text), parse_float=_number)
         except json.JSONDecodeError as error:
             raise ValueError(f"not glTF, or truncated ({error})") from None
         if not str(version := self.json["asset"]["version"]).startswith("2"):

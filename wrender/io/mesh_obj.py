@@ -57,27 +57,27 @@ def read_obj(path: Path) -> Iterator[Part]:
         if files and name not in definitions and name not in _NO_MATERIAL:
             raise ValueError(f"the material {name!r} is not in {' or '.join(file.name for file in files)}")
         material, scale, offset = _material(*definitions[name]) if name in definitions else ({}, 1, 0)
+        textured = isinstance(material.get("albedo"), Tensor)
         # Indices count from one, which leaves row zero for the corners that have none.
         yield Part(
             positions[i - 1],
             triangles,
             (np.insert(uv, 0, 0, axis=0)[j] * scale + offset) * (1, -1) + (0, 1) if j.any() else None,
             np.insert(normals, 0, 0, axis=0)[k] if k.any() else None,
-            linear_colors(colors[i - 1]) if colored[i - 1].any() and not _has_texture(material) else None,
+            linear_colors(colors[i - 1]) if colored[i - 1].any() and not textured else None,
             material,
         )
 
 
-def _has_texture(material: dict[str, Any]) -> bool:
-    return isinstance(material.get("albedo"), Tensor)
-
-
 def _statements(path: Path) -> Iterator[tuple[str, str]]:
     """The keyword of each line, in lower case, and the rest of it."""
-    text = re.sub(r"\\\r?\n", " ", as_text(path.read_bytes()))
+    # A backslash continues a line, unless it ends a comment such as "# From C:\models\".
+    text = re.sub(
+        r"#[^\r\n]*|\\\r?\n", lambda match: match[0] if match[0][0] == "#" else " ", as_text(path.read_bytes())
+    )
     for line in text.splitlines():
         if "#" in line and not re.match(r"\s*(usemtl|newmtl|mtllib|map_)", line):  # Names may hold a #.
-            line = line.partition("#")[0]
+            line = re.split(r"(?<!\d\.)#", line)[0]  # "1.#QNAN" is a NaN from Windows, and must not read as 1.
         if words := line.split(None, 1):
             yield words[0].lower(), words[1] if len(words) > 1 else ""
 
@@ -96,7 +96,7 @@ def _table(rows: list[str], key: str, columns: range) -> np.ndarray:
     try:
         if not all(rows):
             raise ValueError("it is empty")
-        return np.loadtxt(rows, usecols=columns, ndmin=2) if rows else np.zeros((0, len(columns)))
+        return np.loadtxt(rows, usecols=columns, comments=None, ndmin=2) if rows else np.zeros((0, len(columns)))
     except ValueError as error:
         raise ValueError(f"a {key!r} line is truncated or damaged ({error})") from None
 
@@ -133,7 +133,9 @@ def _material(file: Path, entries: dict[str, str]) -> tuple[dict[str, Any], Any,
         try:
             return np.broadcast_to(np.array(entries.get(key, str(default)).split()[:3], dtype=float), 3)
         except ValueError:
-            raise ValueError(f"{file.name}: {key} must be one number or three, not {entries[key]!r}") from None
+            raise ValueError(
+                f"{file.name}: {key.capitalize()} must be one number or three, not {entries[key]!r}"
+            ) from None
 
     def texture(key: str, *, raw: bool = False) -> Tensor | None:
         if key not in entries:

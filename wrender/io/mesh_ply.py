@@ -27,6 +27,8 @@ def read_ply(path: Path) -> Iterator[Part]:
     elements, tables, textures = _parse(path.read_bytes())
     if not tables.get("vertex") or not tables.get("face"):
         return
+    if not {"vertex_index", "vertex_indices"} & elements["face"].keys():
+        raise ValueError("the faces have no vertex_indices property")
     (vertex,) = tables["vertex"]
     positions = np.column_stack([vertex[axis] for axis in "xyz"]).astype(np.float64)
 
@@ -38,8 +40,8 @@ def read_ply(path: Path) -> Iterator[Part]:
         owners = corners // polygons.shape[1]
         pieces["index"].append(polygons.ravel()[corners])
         if "texcoord" in elements["face"]:
-            uv = face["texcoord"] if face["texcoord"].size else np.zeros((*polygons.shape, 2))
-            pieces["uv"].append(uv.reshape(polygons.size, 2)[corners].astype(np.float32))
+            pairs = face["texcoord"] if face["texcoord"].size else np.zeros((*polygons.shape, 2))
+            pieces["uv"].append(pairs.reshape(polygons.size, 2)[corners].astype(np.float32))
         if "texnumber" in elements["face"] and textures:
             pieces["texture"].append(face["texnumber"][owners].astype(np.int64))
         colors = None if textures else _colors(face, elements["face"])
