@@ -1,5 +1,9 @@
 """Building the hierarchy that `triangles` traverses, top down with the binned surface area heuristic (Wald 2007)."""
 
+# mypy: disable-error-code="call-arg"
+
+from typing import TypeAlias
+
 import warp as wp
 
 from .precision import Real, Vec3
@@ -21,7 +25,7 @@ wp.set_module_options({"enable_backward": False})
 BINS = 32
 
 # The low corner and the negated high corner, so that a union is one minimum.
-Box = wp.types.vector(6, Real)
+Box: TypeAlias = wp.types.vector(6, Real)  # type: ignore[valid-type]
 
 
 @wp.struct

@@ -1,9 +1,14 @@
 """Rays against a triangle mesh, through a bounding volume hierarchy with eight children a node.
 
-Nodes and leaves are rows of eight lanes. A loop over the lanes has no branches and carries only integer reductions,
+Nodes and leaves are rows of eight lanes. A loop over the lanes has no branches and carries nothing from lane to lane,
 so on the CPU it becomes one pass of vector instructions. Such loops are written with `while`, because Warp would
-unroll a `range`, and the compiler does not put unrolled lanes together again.
+unroll a `range`, and the compiler does not put unrolled lanes together again. For the same reason a kernel that
+calls `cast_ray` should keep Warp's default optimisation level: level 3 unrolls them, and is 40% slower.
 """
+
+# mypy: disable-error-code="call-arg"
+
+from typing import TypeAlias
 
 import warp as wp
 
@@ -15,13 +20,16 @@ LANES = 8
 NODE_ROWS = 7  # Low and high x, y and z of the children's boxes; then the children
 LEAF_ROWS = 10  # x, y and z of the first, second and third corners; then the faces
 MAX_DEPTH = 16  # Nodes on the way from the root to a leaf
-STACK_SIZE = (LANES - 1) * MAX_DEPTH
+STACK_SIZE = LANES * MAX_DEPTH  # A power of two. A node leaves at most seven entries behind.
 ROW_BYTES = LANES * wp.types.type_size_in_bytes(Real)
 EPSILON = 2.0**-23 if Real is wp.float32 else 2.0**-52
 SLACK = Real(1.0 + 8.0 * EPSILON)  # Covers the rounding of a box's distances and of the shear.
-NO_KEY = 2**31 - 1
+NO_LANES = wp.uint64(0)
 
-Keys = wp.types.vector(LANES, wp.int32)
+Row: TypeAlias = wp.types.vector(LANES, Real)  # type: ignore[valid-type]
+Keys: TypeAlias = wp.types.vector(LANES, wp.int32)  # type: ignore[valid-type]
+# Read as one uint64, this is a mask that needs no reduction over the lanes.
+Flags: TypeAlias = wp.types.vector(LANES, wp.uint8)  # type: ignore[valid-type]
 
 
 @wp.struct
@@ -43,6 +51,18 @@ class Shear:
     axes: wp.vec3i  # The last is the one that the ray follows most closely.
     origin: Vec3  # In the order of `axes`
     slope: Vec2
+    sign: Real  # Of the direction along the last axis
+
+
+@wp.struct
+class Crossings:
+    """Where a ray meets the triangles of a leaf. The rows are yet to be divided by u + v + w, and w is corner 0's."""
+
+    mask: wp.uint64
+    u: Row
+    v: Row
+    w: Row
+    depth: Row
 
 
 @wp.func
@@ -78,8 +98,30 @@ def smaller(a: Real, b: Real) -> Real:
 
 
 @wp.func
-def lowest_lane(mask: int) -> int:
-    return wp.bit_count(~mask & (mask - 1)) & (LANES - 1)
+def gap(a: Real, b: Real) -> Real:
+    return larger(a, b) - smaller(a, b)
+
+
+@wp.func
+def lowest_lane(mask: wp.uint64) -> int:
+    """The `&` shows the compiler that the result is not negative, which spares Warp's wrapping of indices."""
+    return (wp.bit_count(~mask & (mask - wp.uint64(1))) >> 3) & (LANES - 1)
+
+
+@wp.func
+def without_lowest(mask: wp.uint64) -> wp.uint64:
+    return mask & (mask - wp.uint64(1))
+
+
+@wp.func
+def slot(index: int) -> int:
+    """Changes no index of the stack, but shows the compiler that it is not negative."""
+    return index & (STACK_SIZE - 1)
+
+
+@wp.func
+def sign_bit(x: Real) -> int:
+    return int(wp.cast(wp.float32(x), wp.int32) < 0)
 
 
 @wp.func
@@ -97,13 +139,17 @@ def sheared_corner(leaf: wp.uint64, corner: int, lane: int, shear: Shear) -> Vec
 
 
 @wp.func
-def pierced_lanes(leaf: wp.uint64, shear: Shear) -> int:
-    """A bit for each triangle that the ray's line passes through or touches (Woop, Benthin and Wald 2013).
+def cross_leaf(leaf: wp.uint64, shear: Shear) -> Crossings:
+    """Test a ray against eight triangles, edges and corners included (Woop, Benthin and Wald 2013).
 
-    The two products of an edge function are compared rather than subtracted. A fused multiply-add would round only
+    The two products of an edge function are ordered before they are subtracted. A fused multiply-add would round only
     one of them, and two triangles could then both disown the edge that they share.
     """
-    mask = int(0)
+    flags = Flags()
+    u = Row()
+    v = Row()
+    w = Row()
+    depth = Row()
     lane = int(0)
     while lane < LANES:
         a = sheared_corner(leaf, 0, lane, shear)
@@ -113,32 +159,45 @@ def pierced_lanes(leaf: wp.uint64, shear: Shear) -> int:
         q = Vec3(b[1] * c[0], c[1] * a[0], a[1] * b[0])
         front = int(p[0] >= q[0]) & int(p[1] >= q[1]) & int(p[2] >= q[2])
         back = int(p[0] <= q[0]) & int(p[1] <= q[1]) & int(p[2] <= q[2])
-        mask |= (front | back) << lane
+        w[lane] = gap(p[0], q[0])
+        u[lane] = gap(p[1], q[1])
+        v[lane] = gap(p[2], q[2])
+        depth[lane] = (w[lane] * a[2] + u[lane] * b[2] + v[lane] * c[2]) * shear.sign
+        flags[lane] = wp.uint8((front | back) & int(depth[lane] > ZERO))
         lane += 1
-    return mask
+    return Crossings(wp.cast(flags, wp.uint64), u, v, w, depth)
 
 
 @wp.func
-def edge_weight(a: Vec3, b: Vec3) -> Real:
-    """The magnitude of an edge function, exactly zero where `pierced_lanes` sees a tie."""
-    p = a[0] * b[1]
-    q = a[1] * b[0]
-    return larger(p, q) - smaller(p, q)
-
-
-@wp.func
-def locate_hit(leaf: wp.uint64, lane: int, shear: Shear) -> tuple[Real, Vec2]:
-    """The sheared z and the barycentrics at which a triangle is pierced; z is zero or NaN if it is not after all."""
+def passes_beside(leaf: wp.uint64, lane: int, shear: Shear) -> bool:
+    """Whether a ray misses a triangle's sheared bounds. Seen edge-on, its edge functions can vanish all the same."""
     a = sheared_corner(leaf, 0, lane, shear)
     b = sheared_corner(leaf, 1, lane, shear)
     c = sheared_corner(leaf, 2, lane, shear)
-    weights = Vec3(edge_weight(b, c), edge_weight(c, a), edge_weight(a, b))
-    weights = weights * (ONE / (weights[0] + weights[1] + weights[2]))
-    z = wp.dot(weights, Vec3(a[2], b[2], c[2]))
-    # Seen edge-on, a triangle's edge functions can tie for a ray that passes beside it.
-    low = larger(smaller(smaller(a[0], b[0]), c[0]), smaller(smaller(a[1], b[1]), c[1]))
-    high = smaller(larger(larger(a[0], b[0]), c[0]), larger(larger(a[1], b[1]), c[1]))
-    return wp.where(larger(low, -high) > ZERO, ZERO, z), Vec2(weights[1], weights[2])
+    low = wp.min(wp.min(a, b), c)
+    high = wp.max(wp.max(a, b), c)
+    return low[0] > ZERO or low[1] > ZERO or high[0] < ZERO or high[1] < ZERO
+
+
+@wp.func
+def enter_boxes(node: wp.uint64, start: Vec3, slowness: Vec3, rows: wp.vec3i, limit: Real) -> tuple[wp.uint64, Keys]:
+    """The mask of the children that a ray enters before `limit`, and keys of the depths at which it does.
+
+    `rows` are those of the walls that the ray meets first. A ray that runs within a wall gives NaN, which is skipped.
+    """
+    flags = Flags()
+    keys = Keys()
+    lane = int(0)
+    while lane < LANES:
+        enter = Real(0.0)
+        leave = Real(limit)
+        for axis in range(3):
+            enter = larger((real_at(node, rows[axis], lane) - start[axis]) * slowness[axis], enter)
+            leave = smaller((real_at(node, rows[axis] ^ 1, lane) - start[axis]) * (slowness[axis] * SLACK), leave)
+        keys[lane] = sort_key(enter)
+        flags[lane] = wp.uint8(int(enter <= leave))
+        lane += 1
+    return wp.cast(flags, wp.uint64), keys
 
 
 @wp.func
@@ -154,87 +213,81 @@ def cast_ray(tree: Tree, origin: Vec3, direction: Vec3, far: Real, any_hit: bool
         return face, distance, barycentrics
 
     size = wp.abs(direction)
-    kz = wp.where(size[0] > larger(size[1], size[2]), 0, wp.where(size[1] > size[2], 1, 2))
-    kx = wp.where(kz == 2, 0, kz + 1)
-    ky = 3 - kx - kz
+    longest = larger(size[0], larger(size[1], size[2]))
     start = origin * tree.scale
-    # Boxes are measured along the main axis in the tree's units, so that no factor can overflow or vanish.
-    heading = direction / size[kz]
-    rate = size[kz] * tree.scale
-    if not (wp.isfinite(start) and wp.isfinite(heading) and far > ZERO):
+    # A product with zero is NaN unless the factor is finite. On the CPU, `wp.isfinite` is a call into a library.
+    poison = start * ZERO + direction * ZERO
+    if not (poison[0] + poison[1] + poison[2] + longest > ZERO and far > ZERO):
         return face, distance, barycentrics
-    shear = Shear(
-        wp.vec3i(kx, ky, kz), Vec3(start[kx], start[ky], start[kz]), Vec2(heading[kx], heading[ky]) * heading[kz]
-    )
-    signed_rate = rate * heading[kz]
-    to_entry = wp.cw_div(Vec3(ONE), heading)
-    to_exit = to_entry * SLACK
-    row_x = wp.where(to_entry[0] < ZERO, 1, 0)
-    row_y = wp.where(to_entry[1] < ZERO, 3, 2)
-    row_z = wp.where(to_entry[2] < ZERO, 5, 4)
-    limit = far * rate * SLACK
 
+    z = wp.where(size[0] == longest, 0, wp.where(size[1] == longest, 1, 2))
+    x = wp.where(z == 2, 0, z + 1)
+    y = 3 - x - z
+    slope = Vec2(direction[x], direction[y]) / direction[z]
+    shear = Shear(wp.vec3i(x, y, z), Vec3(start[x], start[y], start[z]), slope, wp.copysign(ONE, direction[z]))
+    # Depths run along the ray's main axis in the tree's units, so they do not depend on the length of `direction`.
+    slowness = wp.cw_div(Vec3(longest), direction)
+    rows = wp.vec3i(sign_bit(direction[0]), 2 + sign_bit(direction[1]), 4 + sign_bit(direction[2]))
+    depth_per_distance = longest * tree.scale
+    limit = far * depth_per_distance * SLACK
+
+    # Entries are a key and a child. Through the second view the compiler knows the stack's address and stride.
     storage = wp.empty(shape=STACK_SIZE, dtype=wp.vec2i)
     stack = wp.array(ptr=storage.ptr, shape=(STACK_SIZE,), dtype=wp.vec2i)
-    keys = Keys()
     top = int(0)
     child = int(0)
     while True:
         if child >= 0:
             node = node_address(tree.nodes, child)
-            nearest = int(NO_KEY)
-            mask = int(0)
-            lane = int(0)
-            while lane < LANES:
-                # A ray that runs in a wall of the box gives NaN, which these skip.
-                enter = larger((real_at(node, row_x, lane) - start[0]) * to_entry[0], ZERO)
-                enter = larger((real_at(node, row_y, lane) - start[1]) * to_entry[1], enter)
-                enter = larger((real_at(node, row_z, lane) - start[2]) * to_entry[2], enter)
-                leave = smaller((real_at(node, row_x ^ 1, lane) - start[0]) * to_exit[0], limit)
-                leave = smaller((real_at(node, row_y ^ 1, lane) - start[1]) * to_exit[1], leave)
-                leave = smaller((real_at(node, row_z ^ 1, lane) - start[2]) * to_exit[2], leave)
-                key = (sort_key(enter) & -LANES) | lane
-                keys[lane] = key
-                nearest = wp.min(nearest, wp.where(enter <= leave, key, NO_KEY))
-                mask |= wp.where(enter <= leave, 1 << lane, 0)
-                lane += 1
-            if nearest != NO_KEY:
-                child = int_at(node, NODE_ROWS - 1, nearest & (LANES - 1))
-                mask ^= 1 << (nearest & (LANES - 1))
+            mask, keys = enter_boxes(node, start, slowness, rows, limit)
+            if mask != NO_LANES:
+                # Go on with the nearest child, and stack the others by falling depth.
+                child = int_at(node, NODE_ROWS - 1, lowest_lane(mask))
+                key = keys[lowest_lane(mask)]
+                mask = without_lowest(mask)
                 bottom = top
-                while mask != 0:
-                    other = lowest_lane(mask)
-                    mask &= mask - 1
-                    slot = int(top)
-                    while not any_hit and slot > bottom and stack[slot - 1][0] < keys[other]:
-                        stack[slot] = stack[slot - 1]
-                        slot -= 1
-                    stack[slot] = wp.vec2i(keys[other], int_at(node, NODE_ROWS - 1, other))
+                while mask != NO_LANES:
+                    other = int_at(node, NODE_ROWS - 1, lowest_lane(mask))
+                    other_key = keys[lowest_lane(mask)]
+                    mask = without_lowest(mask)
+                    entry = wp.vec2i(wp.max(other_key, key), wp.where(other_key < key, child, other))
+                    child = wp.where(other_key < key, other, child)
+                    key = wp.min(other_key, key)
+                    place = int(top)
+                    while not any_hit and place > bottom and stack[slot(place - 1)][0] < entry[0]:
+                        stack[slot(place)] = stack[slot(place - 1)]
+                        place -= 1
+                    stack[slot(place)] = entry
                     top += 1
                 continue
         else:
             leaf = leaf_address(tree.leaves, ~child)
-            pierced = pierced_lanes(leaf, shear)
-            while pierced != 0:
-                candidate = lowest_lane(pierced)
-                pierced &= pierced - 1
-                z, uv = locate_hit(leaf, candidate, shear)
-                t = z / signed_rate
+            crossings = cross_leaf(leaf, shear)
+            crossed = crossings.mask
+            while crossed != NO_LANES:
+                lane = lowest_lane(crossed)
+                crossed = without_lowest(crossed)
+                u = crossings.u[lane]
+                v = crossings.v[lane]
+                w = crossings.w[lane]
+                if smaller(smaller(u, v), w) == ZERO and passes_beside(leaf, lane, shear):
+                    continue
+                depth = crossings.depth[lane] / (u + v + w)
+                t = depth / depth_per_distance
                 if t > ZERO and t < distance:
-                    face = int_at(leaf, LEAF_ROWS - 1, candidate)
+                    face = int_at(leaf, LEAF_ROWS - 1, lane)
                     distance = t
-                    barycentrics = uv
-                    limit = wp.abs(z)
+                    barycentrics = Vec2(u, v) / (u + v + w)
+                    limit = depth
                     if any_hit:
                         return face, distance, barycentrics
 
-        cutoff = sort_key(limit) | (LANES - 1)
-        while top > 0 and stack[top - 1][0] > cutoff:
+        while top > 0 and stack[slot(top - 1)][0] > sort_key(limit):
             top -= 1
         if top == 0:
             break
         top -= 1
-        child = stack[top][1]
+        child = stack[slot(top)][1]
     return face, distance, barycentrics
 
 

@@ -12,8 +12,8 @@ from wrender.ops._checks import broadcast, check, refuse_gradient
 
 MAX_FACES = 2**24  # Keeps the tree's arrays within Warp's 32-bit sizes.
 _MAX_ITEMS = 2**31 - 1
-# Coordinates are stored scaled to just below 2^32. Their products then neither overflow nor vanish in float32.
-_STORED_EXPONENT = 32
+# Coordinates are stored scaled to just below 2^24, so that products of three neither overflow nor vanish in float32.
+_STORED_EXPONENT = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,8 @@ def triangle_tree(vertices: Tensor, faces: Tensor) -> TriangleTree:
     """Prepare a mesh for `cast_rays`.
 
     The tree is built on the CPU, and has the vertices' device and precision. It is a constant: it passes no gradient
-    to the vertices and does not follow later changes to them.
+    to the vertices and does not follow later changes to them. The mesh may have any scale, but in float32 rays can
+    miss faces smaller than 1e-18 of its largest coordinate.
 
     Args:
         vertices: Finite positions, shape (V, 3).
@@ -58,7 +59,7 @@ def triangle_tree(vertices: Tensor, faces: Tensor) -> TriangleTree:
     if not vertices.isfinite().all():
         raise ValueError("vertices must be finite, but holds NaN or infinity")
     if count == 0:
-        return TriangleTree(*vertices.new_empty(2, 0, device=device), 1.0)
+        return TriangleTree(vertices.new_empty(0, device=device), vertices.new_empty(0, device=device), 1.0)
     low, high = map(int, faces.aminmax())
     if low < 0 or high >= len(vertices):
         raise ValueError(f"faces must index the {len(vertices)} vertices, but holds {low if low < 0 else high}")
