@@ -2,7 +2,7 @@
 
 import warp as wp
 
-from .hash_grid import Level, interpolate, split
+from .hash_grid import Level, corner_factors, interpolate, locate, split
 from .precision import HALF, ONE, ZERO, Real, Vec3
 
 wp.set_module_options({"enable_backward": False})
@@ -28,12 +28,40 @@ class Field:
 
 
 @wp.func
+def to_cube(field: Field, position: Vec3) -> Vec3:
+    return wp.cw_mul(position - field.low, field.inverse_size)
+
+
+@wp.func
+def diagonal(field: Field) -> Real:
+    return wp.length(wp.cw_div(Vec3(ONE), field.inverse_size))
+
+
+@wp.func
 def level_sum(field: Field, point: Vec3) -> Real:
     """The field before its activation, at a point of the unit cube."""
     total = field.bias
     for level in range(field.levels.shape[0]):
         total += field.gains[level] * interpolate(field.table, field.levels[level], point)
     return total
+
+
+@wp.func
+def level_slope(field: Field, point: Vec3) -> Vec3:
+    """The gradient of `level_sum` in world units. Each edge's difference comes first, so a plateau is exactly flat."""
+    total = Vec3()
+    for level in range(field.levels.shape[0]):
+        cells = field.levels[level]
+        rows, f = locate(cells, point)
+        slope = Vec3()
+        for axis in range(3):
+            for c in range(8):
+                if (c & (4 >> axis)) != 0:
+                    w = corner_factors(c, f)
+                    rise = field.table[rows[c]] - field.table[rows[c - (4 >> axis)]]
+                    slope[axis] += rise * w[(axis + 1) % 3] * w[(axis + 2) % 3] * Real(cells[axis])
+        total += slope * field.gains[level]
+    return wp.cw_mul(total, field.inverse_size)
 
 
 @wp.func
@@ -54,7 +82,7 @@ def occupancy_cell(field: Field, point: Vec3) -> wp.vec3i:
 @wp.func
 def density_at(field: Field, position: Vec3) -> Real:
     """Density at a world position; zero outside the bounds and in empty cells."""
-    point = wp.cw_mul(position - field.low, field.inverse_size)
+    point = to_cube(field, position)
     cell = occupancy_cell(field, point)
     if wp.min(point) < ZERO or wp.max(point) > ONE or field.clearance[cell[0], cell[1], cell[2]] != wp.uint8(0):
         return ZERO

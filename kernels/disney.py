@@ -59,21 +59,31 @@ def mean_coat_albedo(table: wp.array2d[Real], roughness: Real) -> Real:
 
 
 @wp.func
-def brdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Vec3:
+def brdf_terms(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Vec2:
+    """The BRDF is the albedo times the first term, plus the second. Neither depends on the albedo."""
     cos_o = wp.dot(n, wo)
     cos_i = wp.dot(n, wi)
     if cos_o <= ZERO or cos_i <= ZERO:
-        return Vec3()
+        return Vec2()
     alpha = to_alpha(m.roughness)
     h = wp.normalize(wo + wi)
     grazing = schlick(wp.dot(wi, h))
-    metal = m.albedo + (Vec3(ONE) - m.albedo) * grazing
     coat = m.specular * mix(Real(DIELECTRIC), ONE, grazing)
     lobe = distribution(n, h, alpha) * visibility(cos_o, alpha) * visibility(cos_i, alpha)
     enters = ONE - m.specular * coat_albedo(table, m.roughness, cos_i)
     leaves = ONE - m.specular * coat_albedo(table, m.roughness, cos_o)
     body = enters * leaves / (PI * (ONE - m.specular * mean_coat_albedo(table, m.roughness)))
-    return (m.albedo * body + Vec3(coat * lobe)) * (ONE - m.metallic) + metal * (m.metallic * lobe)
+    return Vec2(body, coat * lobe) * (ONE - m.metallic) + Vec2(ONE - grazing, grazing) * (m.metallic * lobe)
+
+
+@wp.func
+def tinted(albedo: Vec3, terms: Vec2) -> Vec3:
+    return albedo * terms[0] + Vec3(terms[1])
+
+
+@wp.func
+def brdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Vec3:
+    return tinted(m.albedo, brdf_terms(table, m, n, wo, wi))
 
 
 @wp.func
@@ -87,26 +97,38 @@ def glossy_share(table: wp.array2d[Real], m: Material, cos_o: Real) -> Real:
 
 
 @wp.func
-def brdf_pdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Real:
-    cos_o = wp.dot(n, wo)
+def lobes_pdf(share: Real, roughness: Real, n: Vec3, wo: Vec3, wi: Vec3) -> Real:
+    """The density of `sample_lobes`."""
     cos_i = wp.dot(n, wi)
-    if cos_o <= ZERO or cos_i <= ZERO:
+    if wp.dot(n, wo) <= ZERO or cos_i <= ZERO:
         return ZERO
-    return mix(cos_i / PI, reflection_pdf(n, wo, wi, to_alpha(m.roughness)), glossy_share(table, m, cos_o))
+    if share == ZERO:
+        return cos_i / PI
+    return mix(cos_i / PI, reflection_pdf(n, wo, wi, to_alpha(roughness)), share)
+
+
+@wp.func
+def sample_lobes(share: Real, roughness: Real, n: Vec3, wo: Vec3, u: Vec2) -> Vec3:
+    """`u[0]` picks the lobe and is then stretched and used again, which keeps stratified points stratified."""
+    s, t = tangents(n)
+    if u[0] < share:
+        local_wo = Vec3(wp.dot(s, wo), wp.dot(t, wo), wp.max(wp.dot(n, wo), ZERO))
+        wi = sample_reflection(local_wo, to_alpha(roughness), Vec2(wp.min(u[0] / share, BELOW_ONE), u[1]))
+    else:
+        wi = on_sphere(wp.sqrt((ONE - u[0]) / (ONE - share)), TAU * u[1])
+    return s * wi[0] + t * wi[1] + n * wi[2]
+
+
+@wp.func
+def brdf_pdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Real:
+    if wp.dot(n, wo) <= ZERO:
+        return ZERO
+    return lobes_pdf(glossy_share(table, m, wp.dot(n, wo)), m.roughness, n, wo, wi)
 
 
 @wp.func
 def sample_brdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, u: Vec2) -> Vec3:
-    """`u[0]` picks the lobe and is then stretched and used again, which keeps stratified points stratified."""
-    s, t = tangents(n)
-    cos_o = wp.max(wp.dot(n, wo), ZERO)
-    share = glossy_share(table, m, cos_o)
-    if u[0] < share:
-        local_wo = Vec3(wp.dot(s, wo), wp.dot(t, wo), cos_o)
-        wi = sample_reflection(local_wo, to_alpha(m.roughness), Vec2(wp.min(u[0] / share, BELOW_ONE), u[1]))
-    else:
-        wi = on_sphere(wp.sqrt((ONE - u[0]) / (ONE - share)), TAU * u[1])
-    return s * wi[0] + t * wi[1] + n * wi[2]
+    return sample_lobes(glossy_share(table, m, wp.max(wp.dot(n, wo), ZERO)), m.roughness, n, wo, u)
 
 
 @wp.kernel

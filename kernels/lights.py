@@ -30,6 +30,14 @@ def footprint(uv: Vec2, height: int, width: int) -> tuple[wp.vec4i, Vec2]:
     return wp.vec4i(wp.max(row, 0), wp.min(row + 1, height - 1), left, right), Vec2(x - Real(column), y - Real(row))
 
 
+@wp.func
+def radiance_at(texels: wp.array2d[Vec3], uv: Vec2) -> Vec3:
+    at, f = footprint(uv, texels.shape[0], texels.shape[1])
+    top = mix(texels[at[0], at[2]], texels[at[0], at[3]], f[0])
+    bottom = mix(texels[at[1], at[2]], texels[at[1], at[3]], f[0])
+    return mix(top, bottom, f[1])
+
+
 @wp.kernel
 def lookup(
     first: int,
@@ -41,11 +49,8 @@ def lookup(
 ) -> None:
     i = first + wp.tid()
     uv = to_map(directions[i], turn)
-    at, f = footprint(uv, texels.shape[0], texels.shape[1])
-    top = mix(texels[at[0], at[2]], texels[at[0], at[3]], f[0])
-    bottom = mix(texels[at[1], at[2]], texels[at[1], at[3]], f[0])
     uv_out[i] = uv
-    radiance_out[i] = mix(top, bottom, f[1])
+    radiance_out[i] = radiance_at(texels, uv)
 
 
 @wp.kernel
@@ -111,16 +116,26 @@ def tent(u: Real) -> Real:
     return wp.where(u < HALF, wp.sqrt(TWO * u) - ONE, ONE - wp.sqrt(TWO * (ONE - u)))
 
 
+@wp.func
+def sample_map(table: Distribution, turn: Real, u: Vec2) -> tuple[Vec3, Vec2]:
+    """Choose a texel, then a direction by that texel's weight in a lookup, so that a one-texel sun gives no noise.
+
+    Returns the direction and its place on the map.
+    """
+    row, down = invert(table.rows, u[0])
+    column, along = invert(table.columns[row], u[1])
+    x = (Real(column) + HALF + tent(along)) / Real(table.columns.shape[1] - 1)
+    y = (Real(row) + HALF + tent(down)) / Real(table.columns.shape[0])
+    phi = PI + turn - TAU * x
+    ring = wp.abs(wp.sin(PI * y))  # Folds back what lies beyond a pole
+    return Vec3(ring * wp.cos(phi), ring * wp.sin(phi), wp.cos(PI * y)), Vec2(x - wp.floor(x), y)
+
+
 @wp.kernel
 def sample(first: int, table: Distribution, turn: Real, u: wp.array[Vec2], directions_out: wp.array[Vec3]) -> None:
-    """Choose a texel, then a direction by that texel's weight in `lookup`, so that a one-texel sun gives no noise."""
     i = first + wp.tid()
-    row, down = invert(table.rows, u[i][0])
-    column, along = invert(table.columns[row], u[i][1])
-    theta = PI * (Real(row) + HALF + tent(down)) / Real(table.columns.shape[0])
-    phi = PI + turn - TAU * (Real(column) + HALF + tent(along)) / Real(table.columns.shape[1] - 1)
-    ring = wp.abs(wp.sin(theta))  # Folds back what lies beyond a pole
-    directions_out[i] = Vec3(ring * wp.cos(phi), ring * wp.sin(phi), wp.cos(theta))
+    direction, _uv = sample_map(table, turn, u[i])
+    directions_out[i] = direction
 
 
 @wp.func
@@ -129,13 +144,18 @@ def chance_in_row(table: Distribution, row: int, left: int, right: int, f: Real)
     return (table.rows[row + 1] - table.rows[row]) * mix(cdf[left + 1] - cdf[left], cdf[right + 1] - cdf[right], f)
 
 
+@wp.func
+def map_pdf(table: Distribution, w: Vec3, uv: Vec2) -> Real:
+    """The density of `sample_map` per steradian, for a direction and its place on the map."""
+    height = table.columns.shape[0]
+    width = table.columns.shape[1] - 1
+    at, f = footprint(uv, height, width)
+    chance = mix(chance_in_row(table, at[0], at[2], at[3], f[0]), chance_in_row(table, at[1], at[2], at[3], f[0]), f[1])
+    ring = wp.max(wp.sqrt((w[0] * w[0] + w[1] * w[1]) / wp.length_sq(w)), Real(1e-7))
+    return chance * Real(height * width) / (TAU * PI * ring)
+
+
 @wp.kernel
 def density(first: int, table: Distribution, turn: Real, directions: wp.array[Vec3], pdf_out: wp.array[Real]) -> None:
     i = first + wp.tid()
-    w = directions[i]
-    height = table.columns.shape[0]
-    width = table.columns.shape[1] - 1
-    at, f = footprint(to_map(w, turn), height, width)
-    chance = mix(chance_in_row(table, at[0], at[2], at[3], f[0]), chance_in_row(table, at[1], at[2], at[3], f[0]), f[1])
-    ring = wp.max(wp.sqrt((w[0] * w[0] + w[1] * w[1]) / wp.length_sq(w)), Real(1e-7))
-    pdf_out[i] = chance * Real(height * width) / (TAU * PI * ring)
+    pdf_out[i] = map_pdf(table, directions[i], to_map(directions[i], turn))

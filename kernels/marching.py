@@ -6,8 +6,8 @@ read at the same fraction of its length. Skipping changes the cost but never the
 
 import warp as wp
 
-from .density import Field, activate, density_at, level_sum, occupancy_cell
-from .precision import HALF, ONE, ZERO, Real, Vec3
+from .density import Field, activate, density_at, diagonal, level_sum, occupancy_cell, to_cube
+from .precision import HALF, ONE, TWO, ZERO, Real, Vec3
 
 wp.set_module_options({"enable_backward": False})
 
@@ -28,7 +28,7 @@ class Walk:
 
 @wp.func
 def begin_walk(field: Field, origin: Vec3, direction: Vec3, jitter: Real) -> Walk:
-    start = wp.cw_mul(origin - field.low, field.inverse_size)
+    start = to_cube(field, origin)
     speed = wp.cw_mul(direction, field.inverse_size)
     slowness = Vec3()
     for axis in range(3):
@@ -40,8 +40,7 @@ def begin_walk(field: Field, origin: Vec3, direction: Vec3, jitter: Real) -> Wal
 
     walk = Walk()
     # A ray that is not finite, or has no direction, is longer than the diagonal or fails both comparisons.
-    diagonal = wp.length(wp.cw_div(Vec3(ONE), field.inverse_size))
-    if span > ZERO and span < diagonal + diagonal and wp.isfinite(start) and wp.isfinite(speed):
+    if span > ZERO and span < TWO * diagonal(field) and wp.isfinite(start) and wp.isfinite(speed):
         cells = Vec3(Real(field.clearance.shape[0]), Real(field.clearance.shape[1]), Real(field.clearance.shape[2]))
         walk.count = int(wp.ceil(span / field.step))
         walk.length = span / Real(walk.count)
@@ -195,29 +194,33 @@ def traverse(
     distance_out[ray] = distance
 
 
-@wp.kernel
-def leave_shell(
-    first: int, field: Field, positions: wp.array[Vec3], normals: wp.array[Vec3], positions_out: wp.array[Vec3]
-) -> None:
-    """Move each point along its normal until it is out of the shell it lies in; one thread per point.
+@wp.func
+def outside_shell(field: Field, inside: Vec3, normal: Vec3) -> Vec3:
+    """Move a point along its normal until it is out of the shell it lies in.
 
     In a crevice the density rises again before it reaches the floor. The point then stays where the density was
     least, so that light does not leak through the opposite wall.
     """
-    i = first + wp.tid()
-    stride = normals[i] * field.step
-    position = positions[i]
+    position = inside
     start = density_at(field, position)
     least = start
     best = position
     # Density that stops a thousandth of the light per step no longer shadows even a grazing ray visibly.
     clear = wp.max(field.floor, wp.min(Real(1e-3) / field.step, Real(0.01) * start))
-    for _step in range(int(wp.length(wp.cw_div(Vec3(ONE), field.inverse_size)) / field.step) + 1):
-        position += stride
+    for _step in range(int(diagonal(field) / field.step) + 1):
+        position += normal * field.step
         density = density_at(field, position)
         if density <= least:
             least = density
             best = position
         if density <= clear or (density > start and least < HALF * start):
             break
-    positions_out[i] = best
+    return best
+
+
+@wp.kernel
+def leave_shell(
+    first: int, field: Field, positions: wp.array[Vec3], normals: wp.array[Vec3], positions_out: wp.array[Vec3]
+) -> None:
+    i = first + wp.tid()
+    positions_out[i] = outside_shell(field, positions[i], normals[i])

@@ -12,8 +12,9 @@ import warp as wp
 Real: TypeAlias = wp.float32
 Vec2: TypeAlias = wp.vec2f
 Vec3: TypeAlias = wp.vec3f
+Vec4: TypeAlias = wp.vec4f
 if __name__.endswith("64.precision"):
-    Real, Vec2, Vec3 = wp.float64, wp.vec2d, wp.vec3d  # type: ignore[misc]
+    Real, Vec2, Vec3, Vec4 = wp.float64, wp.vec2d, wp.vec3d, wp.vec4d  # type: ignore[misc]
 
 ZERO = Real(0.0)
 HALF = Real(0.5)
@@ -21,4 +22,5 @@ ONE = Real(1.0)
 TWO = Real(2.0)
 PI = Real(math.pi)
 TAU = Real(math.tau)
+INFINITY = Real(math.inf)
 BELOW_ONE = Real(1.0 - 2.0**-24)

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import warp as wp
 
-from .precision import Real
+from .precision import Real, Vec2
 
 wp.set_module_options({"enable_backward": False})
 
@@ -55,16 +55,37 @@ def to_unit(x: U) -> Real:
     return Real(int(x >> U(8))) / Real(16777216.0)
 
 
+@wp.struct
+class Dice:
+    """One point of one sequence, in as many dimensions as are asked for."""
+
+    key: U
+    backwards: U  # The point's index, with its bits reversed
+
+
+@wp.func
+def make_dice(seed: U, stream: U, index: U) -> Dice:
+    return Dice(mix_bits(mix_bits(seed) + stream), reverse_bits(index))
+
+
+@wp.func
+def roll(dice: Dice, pair: int) -> Vec2:
+    key = mix_bits(dice.key + GOLDEN * U(pair + 1))
+    shuffled = scramble(dice.backwards, key)
+    return Vec2(
+        to_unit(scramble(shuffled, mix_bits(key ^ U(0x68BC21EB)))),
+        to_unit(scramble(pascal(shuffled), mix_bits(key ^ U(0x02E5BE93)))),
+    )
+
+
 @wp.kernel
 def points(
     first: int, streams: wp.array[wp.int64], indices: wp.array[wp.int64], seed: U, points_out: wp.array2d[Real]
 ) -> None:
     """Point `indices[i]` of sequence `streams[i]`; one thread per point."""
     i = first + wp.tid()
-    key = mix_bits(mix_bits(seed) + U(streams[i]))
-    backwards = reverse_bits(U(indices[i]))
+    dice = make_dice(seed, U(streams[i]), U(indices[i]))
     for pair in range(points_out.shape[1] // 2):
-        key = mix_bits(key + GOLDEN)
-        shuffled = scramble(backwards, key)
-        points_out[i, 2 * pair] = to_unit(scramble(shuffled, mix_bits(key ^ U(0x68BC21EB))))
-        points_out[i, 2 * pair + 1] = to_unit(scramble(pascal(shuffled), mix_bits(key ^ U(0x02E5BE93))))
+        u = roll(dice, pair)
+        points_out[i, 2 * pair] = u[0]
+        points_out[i, 2 * pair + 1] = u[1]

@@ -1,6 +1,5 @@
 """Building the hierarchy that `triangles` traverses, top down with the binned surface area heuristic (Wald 2007)."""
 
-# mypy: disable-error-code="call-arg"
 
 from typing import TypeAlias
 

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from wrender.evaluation.scoring import evaluate
     from wrender.fitting.fit import fit
     from wrender.io.images import read_image, write_image
-    from wrender.model.camera import Camera, orbit
-    from wrender.model.lights import EnvMap
-    from wrender.model.materials import Disney
+    from wrender.model.camera import Camera, Rays, orbit
+    from wrender.model.lights import EnvMap, PointLight
+    from wrender.model.materials import Disney, Medium
+    from wrender.model.mesh import Mesh
     from wrender.model.volume import Volume
     from wrender.transport.layers import Layers
     from wrender.transport.rendering import render
@@ -25,6 +26,10 @@ __all__ = [
     "Disney",
     "EnvMap",
     "Layers",
+    "Medium",
+    "Mesh",
+    "PointLight",
+    "Rays",
     "Scene",
     "Volume",
     "check_gradients",
@@ -48,9 +53,10 @@ _HOMES = {
     "evaluation.scoring": ["evaluate"],
     "fitting.fit": ["fit"],
     "io.images": ["read_image", "write_image"],
-    "model.camera": ["Camera", "orbit"],
-    "model.lights": ["EnvMap"],
-    "model.materials": ["Disney"],
+    "model.camera": ["Camera", "Rays", "orbit"],
+    "model.lights": ["EnvMap", "PointLight"],
+    "model.materials": ["Disney", "Medium"],
+    "model.mesh": ["Mesh"],
     "model.volume": ["Volume"],
     "transport.layers": ["Layers"],
     "transport.rendering": ["render"],

@@ -18,9 +18,9 @@ from wrender.model.lights import EnvMap
 from wrender.model.materials import Finish, ScaledAlbedo
 from wrender.model.surface_fields import MaterialField
 from wrender.model.volume import Volume
-from wrender.transport.scattering import aimed_light, bounce, escaped_light
+from wrender.fitting.scattering import aimed_light, bounce, escaped_light
 from wrender.transport.scene import Scene
-from wrender.transport.world import Surface, World
+from wrender.fitting.world import Surface, World
 
 _DIRECTIONS = 4  # Aimed at the light, and as many drawn from the BRDF, for each shading point
 _FIRST_PIXELS, _MOST_PIXELS = 1024, 3072

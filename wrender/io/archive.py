@@ -13,7 +13,8 @@ from torch import Tensor
 
 from wrender.io.atomic import replacing
 
-VERSION = 1
+VERSION = 2
+_READABLE = "1", "2"  # Version 2 only adds kinds of models, and arguments that have defaults.
 
 
 def _checksum(document: str, tensors: dict[str, Tensor]) -> str:
@@ -47,9 +48,9 @@ def read_archive(path: str | os.PathLike[str], kind: str) -> tuple[Any, dict[str
             metadata = file.metadata() or {}
             if metadata.get("wrender") != kind:
                 raise ValueError(f"{path}: not a wrender {kind} file")
-            if metadata.get("version") != str(VERSION):
+            if metadata.get("version") not in _READABLE:
                 found = metadata.get("version")
-                raise ValueError(f"{path}: has format version {found}, and this wrender reads {VERSION}; upgrade it")
+                raise ValueError(f"{path}: has format version {found}, and this wrender reads up to {VERSION}; upgrade it")
             # Copies, since these map the file, which may be replaced while they are in use.
             tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
     except safetensors.SafetensorError as error:

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from wrender.model.values import as_like
 from wrender.ops._checks import check
 
 Vector = Sequence[float] | Tensor
@@ -16,16 +17,23 @@ MAX_SIDE = 2**15  # Pixels
 
 
 class Rays(NamedTuple):
+    """Rays of any leading shape. `render` takes them in place of a camera."""
+
     origins: Tensor  # (..., 3)
     directions: Tensor  # (..., 3), of unit length
 
 
-def rays_through(to_world: Tensor, intrinsics: Tensor, pixels: Tensor) -> Rays:
-    """Rays through (..., 2) image positions, for poses (..., 4, 4) and intrinsics (..., 4) that broadcast with them."""
+def towards(to_world: Tensor, intrinsics: Tensor, pixels: Tensor) -> Tensor:
+    """The directions, one unit deep, of (..., 2) image positions, for poses (..., 4, 4) and intrinsics (..., 4)."""
     x, y = ((pixels - intrinsics[..., 2:]) / intrinsics[..., :2]).unbind(-1)
-    right, up, back, position = to_world[..., :3, :].unbind(-1)
-    directions = F.normalize(x[..., None] * right - y[..., None] * up - back, dim=-1)
-    return Rays(position.expand_as(directions), directions)
+    right, up, back, _ = to_world[..., :3, :].unbind(-1)
+    return x[..., None] * right - y[..., None] * up - back
+
+
+def rays_through(to_world: Tensor, intrinsics: Tensor, pixels: Tensor) -> Rays:
+    """Rays through image positions. The arguments are those of `towards`, and broadcast."""
+    directions = F.normalize(towards(to_world, intrinsics, pixels), dim=-1)
+    return Rays(to_world[..., :3, 3].expand_as(directions), directions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +66,7 @@ class Camera:
         """A camera with square pixels, a central principal point and this horizontal field of view."""
         if not 0 < fov_deg < 180:
             raise ValueError(f"the field of view must lie between 0 and 180 degrees, but is {fov_deg}")
-        focal = width / (2 * torch.tan(torch.deg2rad(torch.as_tensor(fov_deg).to(to_world)) / 2))
+        focal = width / (2 * torch.tan(torch.deg2rad(as_like(fov_deg, to_world)) / 2))
         intrinsics = torch.cat([focal.expand(2), to_world.new_tensor([width / 2, height / 2])])
         return Camera(to_world, intrinsics, width, height)
 
@@ -68,7 +76,7 @@ class Camera:
     ) -> "Camera":
         """A camera at `eye` that faces `target`. The field of view is horizontal."""
         like = eye if isinstance(eye, Tensor) and eye.is_floating_point() else torch.empty(0)
-        eye, target, up = (torch.as_tensor(x).to(like) for x in (eye, target, up))
+        eye, target, up = (as_like(x, like) for x in (eye, target, up))
         for name, vector in ("eye", eye), ("target", target), ("up", up):
             check(name, vector, (3,))
         back = F.normalize(eye - target, dim=0)
@@ -84,7 +92,8 @@ class Camera:
         return self.to_world[:3, 3]
 
     def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "Camera":
-        return replace(self, to_world=self.to_world.to(device, dtype), intrinsics=self.intrinsics.to(device, dtype))
+        to_world, intrinsics = self.to_world.to(device, dtype), self.intrinsics.to(device, dtype)
+        return self if to_world is self.to_world else replace(self, to_world=to_world, intrinsics=intrinsics)
 
     def resized(self, width: int, height: int) -> "Camera":
         """The same view with another number of pixels."""
@@ -104,7 +113,11 @@ class Camera:
 
     def project(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Image positions (..., 2) of world points, and their depths (...), which are negative behind the camera."""
-        x, y, z = ((positions - self.position) @ torch.linalg.inv(self.to_world[:3, :3]).T).unbind(-1)
+        return self.project_directions(positions - self.position)
+
+    def project_directions(self, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """`project`, for points that are given by their (..., 3) offsets from the camera."""
+        x, y, z = (offsets @ torch.linalg.inv(self.to_world[:3, :3]).T).unbind(-1)
         return torch.stack([x, -y], dim=-1) / -z[..., None] * self.intrinsics[:2] + self.intrinsics[2:], -z
 
 

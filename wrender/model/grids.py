@@ -8,9 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from wrender import ops
+from wrender.model.memory import remembered
 from wrender.ops.density import Bounds, as_bounds, to_unit_cube
 
 FLOOR_DEPTH = 3e-3  # A step that stops less of the light than this is empty.
+_MAX_EXPONENT = 12.0  # Opaque at any step
+_clearance = remembered(ops.clearance)
 
 
 def extent(bounds: Bounds) -> float:
@@ -70,7 +73,6 @@ class ShellDensity(nn.Module):
         self.width, self.step = width, step
         self.register_buffer("amplitudes", torch.ones(len(self.grid.layout)))
         self.register_buffer("occupied", torch.ones(tuple(cells), dtype=torch.bool))
-        self._skipping: tuple[Tensor, Tensor] | None = None
 
     @staticmethod
     def from_distance(distance: Tensor, bounds: Any, width: float) -> "ShellDensity":
@@ -91,9 +93,6 @@ class ShellDensity(nn.Module):
 
     def field(self) -> ops.DensityField:
         """The density as it is now, for the marching ops."""
-        known = self._skipping
-        if known is None or known[0].device != self.occupied.device or not torch.equal(known[0], self.occupied):
-            known = self._skipping = self.occupied.clone(), ops.clearance(self.occupied)
         return ops.DensityField(
             self.grid.table,
             self.grid.layout,
@@ -103,5 +102,13 @@ class ShellDensity(nn.Module):
             bias=-math.log(self.width),
             exponential=True,
             floor=FLOOR_DEPTH / self.step,
-            clearance=known[1],
+            clearance=_clearance(self.occupied),
         )
+
+    def forward(self, positions: Tensor) -> Tensor:
+        """The density at (..., 3) positions within the bounds, shape (...)."""
+        field = self.field()
+        density = (self.grid(positions) @ field.gains + field.bias).clamp_max(_MAX_EXPONENT).exp()
+        cells = positions.new_tensor(self.occupied.shape)
+        cell = (to_unit_cube(positions.detach(), self.bounds) * cells).clamp(0 * cells, cells - 1).long()
+        return density * self.occupied[cell.unbind(-1)]

@@ -2,15 +2,19 @@
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from wrender import ops
 from wrender.io.images import LINEAR_SUFFIXES, read_image
-from wrender.model.values import hold
+from wrender.model.values import check_value, hold
 from wrender.ops._checks import check, refuse_gradient
+
+AIM_ABOVE = 0.75  # Shadow rays aim at what exceeds this times a map's mean brightness; scattering finds the rest.
 
 
 class EnvMap(nn.Module):
@@ -51,3 +55,30 @@ class EnvMap(nn.Module):
     def forward(self, directions: Tensor) -> Tensor:
         """The radiance that arrives from (..., 3) directions."""
         return ops.envmap_lookup(self.texels.to(directions), directions, rotation=self.rotation)
+
+
+class PointLight(nn.Module):
+    """A point that shines equally in all directions. Cameras and mirrors do not see it.
+
+    Args:
+        position: Three numbers. A tensor is held by reference, as is one for the intensity.
+        intensity: Radiant intensity, which is the irradiance at a distance of one; one number or three.
+    """
+
+    position: Sequence[float] | Tensor
+    intensity: float | Sequence[float] | Tensor
+
+    def __init__(self, position: Sequence[float] | Tensor, intensity: float | Sequence[float] | Tensor) -> None:
+        super().__init__()
+        for name, value, low in ("position", position, -math.inf), ("intensity", intensity, 0):
+            if callable(value):
+                raise TypeError(f"{name} must be numbers or a tensor, not a callable")
+            hold(self, name, value)
+            check_value(name, getattr(self, name), (3,), low=low, high=math.inf, varying=False)
+        check("position", torch.as_tensor(self.position).float(), (3,))
+
+    def config(self) -> dict[str, Any]:
+        return {"position": self.position, "intensity": self.intensity}
+
+
+Light = EnvMap | PointLight

@@ -6,14 +6,23 @@ import torch
 from torch import Tensor, nn
 
 from wrender.model.grids import ShellDensity
-from wrender.model.lights import EnvMap
-from wrender.model.materials import Disney, ScaledAlbedo
+from wrender.model.lights import EnvMap, PointLight
+from wrender.model.materials import Disney, Medium, ScaledAlbedo
+from wrender.model.mesh import Mesh
 from wrender.model.radiance import RadianceField
 from wrender.model.surface_fields import MaterialField, NormalField
 from wrender.model.volume import Volume
 
 # These names and the classes' `config` are the file format.
-_ASSEMBLED = {"disney": Disney, "envmap": EnvMap, "scaled_albedo": ScaledAlbedo, "volume": Volume}
+_ASSEMBLED = {
+    "disney": Disney,
+    "envmap": EnvMap,
+    "medium": Medium,
+    "mesh": Mesh,
+    "point_light": PointLight,
+    "scaled_albedo": ScaledAlbedo,
+    "volume": Volume,
+}
 _LEARNED = {
     "material_field": MaterialField,
     "normal_field": NormalField,
@@ -28,6 +37,8 @@ def describe(value: Any, place: str, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, Tensor):
         tensors[place] = value
         return {"tensor": place}
+    if isinstance(value, nn.ModuleList):
+        return [describe(member, f"{place}.{index}", tensors) for index, member in enumerate(value)]
     if not callable(value):
         return value
     if type(value) not in _NAMES:
@@ -43,6 +54,8 @@ def rebuild(description: Any, tensors: dict[str, Tensor]) -> Any:
     """The inverse of `describe`. Nothing in the result requires a gradient."""
     if isinstance(description, dict) and "tensor" in description:
         return tensors[description["tensor"]]
+    if isinstance(description, list):
+        return [rebuild(member, tensors) for member in description]
     if not (isinstance(description, dict) and "kind" in description):
         return description
     kind, prefix = description["kind"], description["place"] + "."

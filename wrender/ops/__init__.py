@@ -11,6 +11,7 @@ from wrender.ops.envmap import EnvDistribution, envmap_distribution, envmap_look
 from wrender.ops.hash_grid import HashLayout, hash_encode, hash_encode_gradient
 from wrender.ops.marching import Samples, free_flight, leave_shell, march, transmittance
 from wrender.ops.sobol import sobol
+from wrender.ops.triangles import Hits, TriangleTree, cast_rays, triangle_tree
 
 __all__ = [
     "DensityField",
@@ -18,8 +19,11 @@ __all__ = [
     "Draws",
     "EnvDistribution",
     "HashLayout",
+    "Hits",
     "Samples",
+    "TriangleTree",
     "accumulate",
+    "cast_rays",
     "clearance",
     "density_slope",
     "disney_eval",
@@ -38,5 +42,6 @@ __all__ = [
     "occupancy",
     "sobol",
     "transmittance",
+    "triangle_tree",
     "volume_weights",
 ]

@@ -1,14 +1,25 @@
 """Scenes that only emit and absorb, integrated along each ray without noise."""
 
+import math
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from wrender import ops
-from wrender.model.camera import Camera
+from wrender.model.beams import Beams
+from wrender.model.grids import ShellDensity
+from wrender.model.lights import EnvMap
 from wrender.model.radiance import SHELL_DEPTH, RadianceField
+from wrender.model.volume import Volume
 from wrender.ops.marching import OPAQUE_DEPTH
 from wrender.transport import layers
-from wrender.transport.world import World
+from wrender.transport.chunks import Chunk
+from wrender.transport.scene import Scene
+from wrender.transport.snapshot import check_finite
+
+_SAMPLES = {"cpu": 2**19, "cuda": 2**23}  # Along all the rays of a chunk
+_SHELL_SAMPLES = 16  # A ray's, in a fitted density
 
 
 def _shared_weights(marched: list[ops.Samples]) -> tuple[Tensor, ...]:
@@ -23,56 +34,84 @@ def _shared_weights(marched: list[ops.Samples]) -> tuple[Tensor, ...]:
     return weights[order.argsort()].split([len(samples.rays) for samples in marched])
 
 
+def _marched_field(volume: Volume, like: Tensor) -> ops.DensityField:
+    """A callable is read at the samples themselves, so marching only has to place them."""
+    if volume.is_callable:
+        return replace(ops.DensityField.from_grid(like.new_ones(2, 2, 2), volume.bounds), step=volume.step)
+    return volume.field(like)
+
+
 class EmissionMarcher:
-    """Sums one ray through each pixel's centre or, if not `centred`, rays spread over the pixel."""
+    """Sums rays spread over each beam or, without a seed, the one through its centre."""
 
-    def __init__(self, world: World, camera: Camera, centred: bool, show_sky: bool) -> None:
-        self.world, self.camera, self.centred, self.show_sky = world, camera, centred, show_sky
+    def __init__(self, scene: Scene, like: Tensor, beams: Beams, show_sky: bool) -> None:
+        self.beams, self.volumes = beams, [member for member in scene.objects if isinstance(member, Volume)]
+        self.fields = [_marched_field(volume, like) for volume in self.volumes]
+        skies = {f"lights[{index}]": light for index, light in enumerate(scene.lights) if isinstance(light, EnvMap)}
+        check_finite(**{name: light.texels.to(like) for name, light in skies.items()})
+        self.skies = list(skies.values()) if show_sky else []
+        steps = (
+            _SHELL_SAMPLES if isinstance(volume.density, ShellDensity) else math.dist(*field.bounds) / field.step
+            for volume, field in zip(self.volumes, self.fields, strict=True)
+        )
+        self.chunk_size = max(1, int(_SAMPLES[like.device.type] / max(sum(steps), _SHELL_SAMPLES)))
 
-    def __call__(self, pixels: range, samples: range, seed: int) -> Tensor:
-        """Sum these samples of these pixels, which are numbered row by row; shape (pixels, layers.COLUMNS)."""
-        like = self.world.like
-        numbers, indices = (torch.arange(r.start, r.stop, device=like.device) for r in (pixels, samples))
-        if self.centred:
-            u = like.new_full((len(pixels), 1, 3), 0.5)
+    def __call__(self, chunk: Chunk, seed: int | None) -> Tensor:
+        """Shape (len(chunk.beams), layers.COLUMNS)."""
+        frames = self.beams.frames
+        if seed is None:
+            u = frames.new_full((len(chunk.beams), 1, 3), 0.5)
         else:
-            u = ops.sobol(numbers[:, None], indices, 3, seed, like.dtype)
-        rays = self.camera.rays((self.camera.corners(numbers)[:, None] + u[..., :2]).view(-1, 2))
-        sums = self._along(*rays, u[..., 2].flatten())
-        return sums if len(samples) == 1 else sums.view(len(pixels), len(samples), -1).sum(1)
+            indices = torch.arange(chunk.samples.start, chunk.samples.stop, device=frames.device)
+            u = ops.sobol(chunk.part(self.beams.numbers)[:, None], indices, 3, seed, frames.dtype)
+        return chunk.sum(self._along(*self.beams.rays(chunk.beams, u[..., :2]), u[..., 2].flatten()))
+
+    def _march(self, index: int, origins: Tensor, directions: Tensor, jitter: Tensor) -> ops.Samples:
+        volume = self.volumes[index]
+        depth = (
+            math.inf if volume.is_callable else SHELL_DEPTH if isinstance(volume.color, RadianceField) else OPAQUE_DEPTH
+        )
+        samples = ops.march(self.fields[index], origins, directions, jitter=jitter, max_depth=depth)
+        if not volume.is_callable or len(samples.rays) == 0:
+            return samples
+        density = volume.density_at(samples.positions)
+        if not 0 <= density.min() <= density.max() < math.inf:
+            raise ValueError("the result of density must be finite and not negative; pass it through softplus or exp")
+        return samples._replace(density=density)
 
     def _along(self, origins: Tensor, directions: Tensor, jitter: Tensor) -> Tensor:
-        world = self.world
         sums = origins.new_zeros(len(origins), layers.COLUMNS)
-        depths = [SHELL_DEPTH if isinstance(v.color, RadianceField) else OPAQUE_DEPTH for v in world.volumes]
-        marched = [
-            ops.march(field, origins, directions, jitter=jitter, max_depth=depth)
-            for field, depth in zip(world.fields, depths, strict=True)
-        ]
+        marched = [self._march(index, origins, directions, jitter) for index in range(len(self.volumes))]
         for index, weights in enumerate(_shared_weights(marched) if marched else ()):
             samples = marched[index]
             # Most rays meet nothing, and are left out from here on.
             seen = samples.offsets.diff().nonzero()[:, 0]
             samples = samples._replace(offsets=torch.cat([samples.offsets[seen], samples.offsets[-1:]]))
-            sums.index_add_(0, seen, self._volume_sums(index, samples, weights, directions, seen))
-        if self.show_sky and world.lights:
-            sums[:, layers.RGB] += (1 - sums[:, layers.ALPHA, None]) * world.sky(directions)
+            sums = sums.index_add(0, seen, self._volume_sums(index, samples, weights, directions, seen))
+        if self.skies:
+            behind = (1 - sums[:, layers.ALPHA, None]) * sum(sky(directions) for sky in self.skies)
+            sums = sums + torch.nn.functional.pad(behind, (0, layers.COLUMNS - 3))
         return sums
 
     def _volume_sums(
         self, index: int, samples: ops.Samples, weights: Tensor, directions: Tensor, seen: Tensor
     ) -> Tensor:
         """One volume's part of the rays that are `seen`, which alone have `samples.offsets`."""
-        volume, field, offsets = self.world.volumes[index], self.world.fields[index], samples.offsets
+        volume, field, offsets = self.volumes[index], self.fields[index], samples.offsets
         alpha, depth = (ops.accumulate(weights, x, offsets)[:, None] for x in (None, samples.distances))
+        along = directions.index_select(0, seen)
         if isinstance(volume.color, RadianceField):
             # Its colour is decoded once a ray, and its normal is read at the ray's median sample.
-            along = directions.index_select(0, seen)
             rgb = alpha * volume.color.decode(volume.color.mean_features(samples, weights), along)
-            median = ops.draw_samples(weights, offsets, torch.full_like(alpha, 0.5), uniform_share=0).indices[:, 0]
+            half = torch.full_like(alpha, 0.5)
+            median = ops.draw_samples(weights.detach(), offsets, half, uniform_share=0).indices[:, 0]
             normal = alpha * volume.normals_at(field, samples.positions[median], along)
         else:
-            along = directions.index_select(0, samples.rays)
-            rgb = ops.accumulate(weights, volume.color_at(samples.positions, along), offsets)
-            normal = ops.accumulate(weights, volume.normals_at(field, samples.positions, along), offsets)
+            per_sample = directions.index_select(0, samples.rays)
+            rgb = ops.accumulate(weights, volume.color_at(samples.positions, per_sample), offsets)
+            if volume.is_callable:  # A slope costs six more calls, so it is read at the ray's mean point only.
+                mean = ops.accumulate(weights, samples.positions, offsets) / torch.where(alpha > 1e-9, alpha, 1)
+                normal = alpha * volume.normals_at(field, mean, along)
+            else:
+                normal = ops.accumulate(weights, volume.normals_at(field, samples.positions, per_sample), offsets)
         return torch.cat([rgb, alpha, depth, normal, rgb.new_zeros(len(rgb), layers.COLUMNS - layers.NORMAL.stop)], 1)

@@ -1,115 +1,139 @@
-"""The wavefront path tracer: every living path takes one step at a time."""
+"""Drives the path tracer's kernels over chunks, and answers the paths that wait for torch."""
 
-import random
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from wrender import ops
-from wrender.model.camera import Camera
-from wrender.model.materials import Finish
-from wrender.transport import layers
-from wrender.transport.scattering import aimed_light, bounce, escaped_light
-from wrender.transport.world import Surface, World
+from wrender.model.beams import Beams
+from wrender.ops._bridge import kernels, launch
+from wrender.ops._records import as_array, room_for
+from wrender.transport.chunks import Chunk, mean_over_chunks
+from wrender.transport.looks import LOOK_WIDTH
+from wrender.transport.snapshot import Snapshot
 
-_CERTAIN_BOUNCES = 1  # Russian roulette starts after these.
-_SURVIVAL = 2.0  # A path whose throughput is 1 / this survives.
-_LEAST_SURVIVAL = 0.05  # A black surface passes no light, but it is owed a gradient.
+ROW_WIDTH = 17  # Of the kernels' `Row`
+_BLOCK = 64  # The kernels' `BLOCK`
+# Paths in a chunk. A chunk that waits for torch takes a dozen launches, and is larger to pay for them.
+_PATHS = {"cpu": 2**16, "cuda": 2**22}
+_WAITING_PATHS = {"cpu": 2**18, "cuda": 2**22}
+_TAPED_VERTICES = {"cpu": 2**18, "cuda": 2**23}
 
 
-class _Paths(NamedTuple):
-    rows: Tensor  # (N,), of the result
-    samples: Tensor  # (N,), the path's number within its pixel
-    origins: Tensor  # (N, 3)
+class Answer(NamedTuple):
+    """The looks that torch gave N waiting paths."""
+
+    paths: Tensor  # (N,)
+    depths: Tensor  # (N,)
     directions: Tensor  # (N, 3)
-    throughput: Tensor  # (N, 3)
-    pdf: Tensor  # (N,), of the last bounce
-
-    def where(self, chosen: Tensor) -> "_Paths":
-        return _Paths(*(x.index_select(0, chosen) for x in self))
+    looks: Tensor  # (N, LOOK_WIDTH)
 
 
-def _indices(mask: Tensor) -> Tensor:
-    return mask.nonzero()[:, 0]
+class Tape(NamedTuple):
+    vertices: Tensor  # (bounces + 1, paths, bytes)
+    lengths: Tensor  # (paths,)
 
 
-def _join(parts: list[Surface]) -> Surface:
-    if len(parts) == 1:
-        return parts[0]
-    *geometry, finishes = zip(*parts, strict=True)
-    origins, normal, wo = map(torch.cat, geometry)
-    return Surface(origins, normal, wo, Finish(*map(torch.cat, zip(*finishes, strict=True))))
-
-
+@dataclass
 class PathTracer:
-    """Estimates pixels without bias, as it does their gradients for materials, colours and lights."""
+    """Estimates each beam's mean row without bias, from `spp` paths that depend on nothing but the seed."""
 
-    def __init__(self, world: World, camera: Camera, bounces: int, show_sky: bool) -> None:
-        self.world, self.camera, self.bounces, self.show_sky = world, camera, bounces, show_sky
+    snapshot: Snapshot
+    beams: Beams
+    spp: int
+    bounces: int
+    show_sky: bool
+    seed: int
+    all_lobes: bool = False
 
-    def __call__(self, pixels: range, samples: range, seed: int) -> Tensor:
-        """Sum these samples of these pixels, which are numbered row by row; shape (pixels, layers.COLUMNS)."""
-        world, like, seeds = self.world, self.world.like, random.Random(seed)
+    def __post_init__(self) -> None:
+        self.like, self.device = self.snapshot.like, self.snapshot.like.device
+        self.kernels = kernels("paths", self.like.dtype)
+        self.waits = [(index, thing) for index, thing in enumerate(self.snapshot.things) if thing.deferred]
 
-        def uniform(rows: Tensor, numbers: Tensor, dimensions: int) -> Tensor:
-            return ops.sobol(rows + pixels.start, numbers, dimensions, seeds.getrandbits(32), like.dtype)
+    @property
+    def taped_chunk_size(self) -> int:
+        return max(_TAPED_VERTICES[self.device.type] // max(self.bounces + 1, 8), _BLOCK)
 
-        rows = torch.arange(len(pixels), device=like.device)
-        numbers = torch.arange(samples.start, samples.stop, device=like.device)
-        corners = self.camera.corners(rows + pixels.start)[:, None]
-        rays = self.camera.rays((corners + uniform(rows[:, None], numbers, 2)).view(-1, 2))
-        one = like.new_ones(()).expand(len(rays.origins), 3)
-        paths = _Paths(rows.repeat_interleave(len(numbers)), numbers.repeat(len(rows)), *rays, one, one[:, 0])
-        rgb, surfaces = like.new_zeros(len(pixels), 3), like.new_zeros(len(pixels), layers.COLUMNS - 3)
+    def mean(self) -> Tensor:
+        """Shape (beams, ROW_WIDTH)."""
+        size = (_WAITING_PATHS if self.waits else _PATHS)[self.device.type]
+        return mean_over_chunks(lambda chunk: chunk.sum(self.trace(chunk)[0]), len(self.beams.numbers), self.spp, size)
 
-        for depth in range(self.bounces + 1):
-            u = uniform(paths.rows, paths.samples, 2 * len(world.volumes))
-            distance, owner = world.intersect(paths.origins, paths.directions, u)
-            ended = distance.isfinite()
-            if depth > 0 or self.show_sky:
-                free = paths.where(_indices(~ended))
-                sky = escaped_light(world, free.directions, free.pdf) if depth else world.sky(free.directions)
-                rgb.index_add_(0, free.rows, free.throughput * sky)
+    def narrowed(self, chunk: Chunk) -> "PathTracer":
+        """The same paths, of a chunk's beams alone."""
+        return replace(self, beams=Beams(*map(chunk.part, self.beams)))
 
-            scattering, found = [], []
-            for index, volume in enumerate(world.volumes):
-                if volume.material is not None and depth == self.bounces > 0:
-                    continue
-                chosen = _indices(ended & (owner == index))
-                if len(chosen) == 0:
-                    continue
-                hit, length = paths.where(chosen), distance.index_select(0, chosen)[:, None]
-                positions = torch.addcmul(hit.origins, hit.directions, length)
-                if volume.material is None:
-                    rgb.index_add_(0, hit.rows, hit.throughput * volume.color_at(positions, hit.directions))
-                    if depth == 0:
-                        normal = volume.normals_at(world.fields[index], positions, hit.directions)
-                        seen = [normal, like.new_zeros(len(normal), 5)]
-                else:
-                    surface, normal = world.surface(index, positions, hit.directions)
-                    scattering.append(hit)
-                    found.append(surface)
-                    albedo, roughness, metallic, _ = surface.finish
-                    seen = [normal, albedo, roughness[:, None], metallic[:, None]]
-                if depth == 0:
-                    surfaces.index_add_(0, hit.rows, torch.cat([torch.ones_like(length), length, *seen], dim=1))
-            if not found or depth == self.bounces:
-                break
+    def job(self, chunk: Chunk, lanes: int, **changes: int) -> dict[str, int]:
+        """The members of the kernels' `Job`."""
+        return {
+            "count": chunk.size,
+            "lanes": lanes,
+            "first_beam": chunk.beams.start,
+            "first_sample": chunk.samples.start,
+            "samples": len(chunk.samples),
+            "sample_bits": (self.spp - 1).bit_length(),
+            "seed": self.seed,
+            "bounces": self.bounces,
+            "show_sky": int(self.show_sky),
+            "all_lobes": int(self.all_lobes),
+        } | changes
 
-            surface = _join(found)
-            paths = scattering[0] if len(found) == 1 else _Paths(*map(torch.cat, zip(*scattering, strict=True)))
-            u = uniform(paths.rows, paths.samples, 6)[:, None]
-            rgb.index_add_(0, paths.rows, paths.throughput * aimed_light(world, surface, u[..., 0:2], u[..., 4]))
-            paths = _scatter(paths, surface, u[..., 2:4], u[:, 0, 5] if depth >= _CERTAIN_BOUNCES else None)
-        return torch.cat([rgb, surfaces], dim=1)
+    def launch_lanes(self, kernel: Any, job: dict[str, int], *arguments: Any) -> None:
+        places = -(-job["count"] // (job["lanes"] * _BLOCK)) * _BLOCK
+        launch(kernel, (job["lanes"], places), self.device, self.snapshot.world, job, *arguments)
 
+    def new_tape(self, size: int) -> Tape:
+        vertices = room_for(self.kernels.Vertex, (self.bounces + 1, size), self.device)
+        return Tape(vertices, self.like.new_empty(size, dtype=torch.int32))
 
-def _scatter(paths: _Paths, surface: Surface, u: Tensor, roulette: Tensor | None) -> _Paths:
-    """Send paths on from a surface, and drop those that end there."""
-    wi, pdf, weight = (x[:, 0] for x in bounce(surface, u))
-    throughput, alive = paths.throughput * weight, pdf > 0
-    if roulette is not None:
-        survival = (_SURVIVAL * throughput.detach().amax(1)).clamp(_LEAST_SURVIVAL, 1)
-        throughput, alive = throughput / survival[:, None], alive & (roulette < survival)
-    return _Paths(paths.rows, paths.samples, surface.origins, wi, throughput, pdf).where(_indices(alive))
+    def tape_members(self, tape: Tape | None) -> dict[str, Any]:
+        return (
+            {} if tape is None else {"vertices": as_array(self.kernels.Vertex, tape.vertices), "lengths": tape.lengths}
+        )
+
+    def new_queue(self, size: int) -> dict[str, Any]:
+        """The members of the kernels' `Queue`."""
+        paths = as_array(self.kernels.Path, room_for(self.kernels.Path, (size,), self.device))
+        states, depths = self.like.new_empty(2, size, dtype=torch.int32)
+        questions, answers = self.like.new_empty(size, 2, 3), self.like.new_empty(size, LOOK_WIDTH)
+        return {"paths": paths, "states": states, "depths": depths, "questions": questions, "answers": answers}
+
+    def trace(self, chunk: Chunk, tape: Tape | None = None, *, turning: bool = False) -> tuple[Tensor, list[Answer]]:
+        """Each path's row, and the answers that need a gradient. If `turning`, their directions need one."""
+        rows = self.like.new_empty(chunk.size, ROW_WIDTH)
+        queue = self.new_queue(chunk.size) if self.waits else {}
+        return rows, self.follow(chunk, queue, rows, tape, turning=turning)
+
+    def follow(
+        self,
+        chunk: Chunk,
+        queue: dict[str, Any],
+        rows: Tensor,
+        tape: Tape | None = None,
+        *,
+        turning: bool = False,
+        **changes: int,
+    ) -> list[Answer]:
+        """Run a chunk's paths until all are done: from the beams or, with `resume=1`, from the queue."""
+        job = self.job(chunk, 2 * torch.get_num_threads() if self.like.is_cpu else 1, **changes)
+        arguments = self.beams._asdict(), queue, self.tape_members(tape), rows
+        answers = []
+        while True:
+            self.launch_lanes(self.kernels.trace, job, *arguments)
+            waiting = [(i, thing, (queue["states"] == i).nonzero()[:, 0]) for i, thing in self.waits]
+            if not any(len(paths) for _, _, paths in waiting):
+                return answers
+            for index, thing, paths in waiting:
+                if len(paths):
+                    positions, directions = (
+                        x.contiguous() for x in queue["questions"].index_select(0, paths).unbind(1)
+                    )
+                    with torch.set_grad_enabled(torch.is_grad_enabled() or (turning and thing.turns_with_view)):
+                        directions.requires_grad_(turning)
+                        looks = thing.answer(self.snapshot.looks[index].detach(), positions, directions)
+                    queue["answers"].index_copy_(0, paths, looks.detach())
+                    if looks.requires_grad:
+                        answers.append(Answer(paths, queue["depths"][paths].long(), directions, looks))
+            job["resume"] = 1

@@ -1,38 +1,30 @@
-"""`render`: choose an integrator, split the work into chunks, and give the result its gradient."""
+"""`render`: choose an integrator, and give its result a gradient from other random numbers."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from wrender.model.camera import Camera
-from wrender.model.radiance import RadianceField
-from wrender.ops._checks import broadcast, refuse_gradient
+from wrender.model.beams import Beams
+from wrender.model.mesh import Mesh
+from wrender.model.values import as_like, may_need_gradient
+from wrender.ops._checks import broadcast, needs_gradient, refuse_gradient
+from wrender.transport import layers
+from wrender.transport.camera_gradients import camera_gradient
+from wrender.transport.chunks import mean_over_chunks
 from wrender.transport.emission import EmissionMarcher
 from wrender.transport.layers import Layers
+from wrender.transport.path_gradients import scene_gradient
 from wrender.transport.paths import PathTracer
 from wrender.transport.scene import Scene
-from wrender.transport.world import World
+from wrender.transport.snapshot import MOVES_EDGES, USE_A_VOLUME, Snapshot
+from wrender.transport.views import View, Viewed, look_through
 
-DEFAULT_SPP, MAX_SPP, MAX_BOUNCES, MAX_PIXELS = 64, 2**20, 1024, 2**26
-_PATHS = {"cpu": 2**18, "cuda": 2**22}  # In one chunk
-_MARCHED_RAYS = {"cpu": 2**15, "cuda": 2**19}
-
-
-def _in_chunks(integrate: Callable[[range, range, int], Tensor], pixels: int, spp: int, size: int, seed: int) -> Tensor:
-    """The mean of each pixel's samples. Backward replays each chunk, so memory does not grow with their number."""
-    if torch.is_grad_enabled():
-        integrate = partial(checkpoint, integrate, use_reentrant=False)
-    depth, width = min(spp, size), max(1, size // spp)
-    parts = []
-    for first in range(0, pixels, width):
-        some = range(first, min(first + width, pixels))
-        sums = [integrate(some, range(start, min(start + depth, spp)), seed) for start in range(0, spp, depth)]
-        parts.append(sum(sums[1:], sums[0]) / spp)
-    return torch.cat(parts)
+DEFAULT_SPP, MAX_SPP, MAX_BOUNCES = 64, 2**20, 1024
 
 
 def _check_count(name: str, count: int, low: int, high: int) -> None:
@@ -40,21 +32,47 @@ def _check_count(name: str, count: int, low: int, high: int) -> None:
         raise ValueError(f"{name} must be a whole number from {low} to {high}, but is {count!r}")
 
 
-def _may_need_gradient(module: nn.Module) -> bool:
-    """A user's callable may have captured any tensor, so only wrender's own modules can be known to be constant."""
-    if isinstance(module, RadianceField):
-        return any(parameter.requires_grad for parameter in module.parameters())
-    if not (isinstance(module, nn.ModuleList) or type(module).__module__.startswith("wrender.")):
-        return True
-    held = [*module.parameters(recurse=False), *module.buffers(recurse=False), *vars(module).values()]
-    if any(value.requires_grad if isinstance(value, Tensor) else callable(value) for value in held):
-        return True
-    return any(map(_may_need_gradient, module.children()))
+def _traced(scene: Scene, viewed: Viewed, spp: int, bounces: int, show_sky: bool, seeds: random.Random) -> Tensor:
+    frames = viewed.beams.frames
+    if not viewed.cameras:
+        refuse_gradient("bare rays have none where light scatters; render a Camera, which has", rays=frames)
+    if any(isinstance(member, Mesh) for member in scene.objects):
+        refuse_gradient(f"{MOVES_EDGES}; {USE_A_VOLUME}", camera=frames)
+    snapshot = Snapshot(scene, frames.new_empty(0))
+    tracer = PathTracer(
+        snapshot, Beams(frames.detach(), viewed.beams.numbers), spp, bounces, show_sky, seeds.getrandbits(32)
+    )
+    with torch.no_grad():
+        rows = picture = tracer.mean()
+    other = replace(tracer, seed=seeds.getrandbits(32), all_lobes=snapshot.all_lobes)
+    if snapshot.tensors or (torch.is_grad_enabled() and any(t.may_need_gradient_in_torch for t in snapshot.things)):
+        rows = rows + scene_gradient(other, picture)
+    if needs_gradient(frames):
+        rows = rows + camera_gradient(other, viewed.cameras)
+    return rows
+
+
+def _marched(scene: Scene, viewed: Viewed, spp: int | None, show_sky: bool, seeds: random.Random) -> Tensor:
+    frames = viewed.beams.frames
+    marcher = EmissionMarcher(scene, frames.new_empty(0), viewed.beams, show_sky)
+
+    def mean(replayed: bool) -> Tensor:
+        integrate = partial(marcher, seed=None if spp is None else seeds.getrandbits(32))
+        if replayed and len(frames) * (spp or 1) > marcher.chunk_size:
+            integrate = partial(checkpoint, integrate, use_reentrant=False)
+        with torch.set_grad_enabled(replayed):
+            return mean_over_chunks(integrate, len(frames), spp or 1, marcher.chunk_size)
+
+    differentiated = torch.is_grad_enabled() and (frames.requires_grad or may_need_gradient(scene))
+    if spp is None or not differentiated:
+        return mean(differentiated)
+    picture, replay = mean(False), mean(True)
+    return picture + (replay - replay.detach())
 
 
 def render(
     scene: Scene,
-    camera: Camera,
+    camera: View,
     spp: int | None = None,
     bounces: int = 8,
     seed: int | None = None,
@@ -62,51 +80,47 @@ def render(
 ) -> Layers:
     """Render a scene, on its device and in its precision.
 
-    Materials, colours, shading normals and lights receive gradients, which are traced with other random numbers than
-    the picture. A squared error of `rgb` therefore has an unbiased gradient at any `spp`. A density or a camera
-    that requires a gradient is an error.
+    Materials, lights, densities and, where there is no mesh, cameras receive gradients. Those are traced with other
+    random numbers than the picture, so a squared error of `rgb` or `alpha` has an unbiased gradient at any `spp`. A
+    gradient that cannot be given in full is an error.
 
     Args:
         scene: What to render.
-        camera: From where.
+        camera: From where: a camera, for layers of shape (H, W, ...); a list of B of them, for (B, H, W, ...); or
+            `Rays(origins, directions)`, for the rays' leading shape.
         spp: Samples a pixel. `None` means 64 or, if the scene only emits, one ray through the pixel's centre.
         bounces: How often light may scatter; 1 is direct light only.
         seed: `None` draws one from torch's generator.
-        background: What lies behind the objects: one number, three, or an (H, W, 3) picture. `None` shows the lights.
+        background: What lies behind the objects: one number, three, or a picture. `None` shows the environment maps.
     """
-    if not isinstance(scene, Scene) or not isinstance(camera, Camera):
-        raise TypeError(f"render takes a Scene and a Camera, not {type(scene).__name__} and {type(camera).__name__}")
+    if not isinstance(scene, Scene):
+        raise TypeError(f"scene must be a Scene, not {type(scene).__name__}")
     _check_count("spp", 1 if spp is None else spp, 1, MAX_SPP)
     _check_count("bounces", bounces, 0, MAX_BOUNCES)
-    _check_count("the number of pixels", camera.width * camera.height, 1, MAX_PIXELS)
-    refuse_gradient("render has none for cameras", to_world=camera.to_world, intrinsics=camera.intrinsics)
-    for volume in scene.objects:
-        refuse_gradient("render has none for it (ops.march has)", density=volume.values)
-    like = scene.blank()
+    viewed = look_through(scene, camera)
+    frames, show_sky = viewed.beams.frames, background is None
     if background is not None:
-        background = torch.as_tensor(background, dtype=like.dtype, device=like.device)
-        shape = torch.Size([camera.height, camera.width, 3])
+        background, shape = as_like(background, frames), torch.Size([*viewed.shape, 3])
         if broadcast(picture=shape, background=background.shape) != shape:
             raise ValueError(f"background must broadcast to {tuple(shape)}, but has shape {tuple(background.shape)}")
-
-    world, camera = World(scene.objects, scene.lights, like), camera.to(like.device, like.dtype)
-    integrator: PathTracer | EmissionMarcher
-    if scene.has_materials:
-        integrator, size = PathTracer(world, camera, bounces, background is None), _PATHS[like.device.type]
-        spp = spp or DEFAULT_SPP
-    else:
-        integrator, size = (
-            EmissionMarcher(world, camera, spp is None, background is None),
-            _MARCHED_RAYS[like.device.type],
-        )
     seeds = random.Random(int(torch.randint(2**62, ())) if seed is None else int(seed))
 
-    def layers() -> Layers:
-        sums = _in_chunks(integrator, camera.width * camera.height, spp or 1, size, seeds.getrandbits(32))
-        return Layers.of(sums.view(camera.height, camera.width, -1))
+    def integrate(bounces: int) -> Tensor:
+        if len(frames) == 0:  # Its gradients are zero, but `backward` should still work.
+            held = [x.flatten()[:0].sum().to(frames) for x in (frames, *scene.parameters(), *scene.buffers())]
+            return frames.new_zeros(*viewed.shape, layers.COLUMNS) + sum(held)
+        if scene.has_materials:
+            rows = _traced(scene, viewed, spp or DEFAULT_SPP, bounces, show_sky, seeds)
+        else:
+            rows = _marched(scene, viewed, spp, show_sky, seeds)
+        return rows.view(*viewed.shape, rows.shape[1])
 
-    with torch.no_grad():
-        out = layers()
-    if torch.is_grad_enabled() and _may_need_gradient(scene):
-        out = Layers(*(value + (replay - replay.detach()) for value, replay in zip(out, layers(), strict=True)))
-    return out if background is None else out._replace(rgb=out.rgb + (1 - out.alpha[..., None]) * background)
+    out = Layers.of(integrate(bounces))
+    if background is None:
+        return out
+    rgb = out.rgb + (1 - out.alpha[..., None]) * background.detach()
+    if needs_gradient(background):  # It, too, must not see the picture's noise.
+        with torch.no_grad():
+            uncovered = 1 - integrate(0)[..., layers.ALPHA, None]
+        rgb = rgb + uncovered * (background - background.detach())
+    return out._replace(rgb=rgb)

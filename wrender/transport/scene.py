@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from wrender.io.archive import read_archive, write_archive
-from wrender.model.lights import EnvMap
-from wrender.model.materials import ScaledAlbedo
+from wrender.model.lights import EnvMap, Light, PointLight
+from wrender.model.materials import Material, Medium, ScaledAlbedo
+from wrender.model.mesh import Mesh
 from wrender.model.storage import describe, rebuild
 from wrender.model.values import Value
 from wrender.model.volume import Volume
@@ -19,62 +20,65 @@ from wrender.ops._checks import choose_device
 SCENE_FILE, CHECKPOINT_FILE = "scene.safetensors", "checkpoint.safetensors"  # In a run folder
 
 
-def _members(name: str, given: Sequence[nn.Module], kind: type) -> nn.ModuleList:
-    if not isinstance(given, Sequence | nn.ModuleList) or not all(isinstance(member, kind) for member in given):
-        raise TypeError(f"{name} must be a list of {kind.__name__}s")
+def _members(name: str, given: Sequence[nn.Module], kinds: tuple[type, ...]) -> nn.ModuleList:
+    expected = f"{name} must be a list of {' and '.join(kind.__name__ for kind in kinds)} objects"
+    if not isinstance(given, Sequence | nn.ModuleList):
+        raise TypeError(f"{expected}, not a {type(given).__name__}")
+    for index, member in enumerate(given):
+        if not isinstance(member, kinds):
+            raise TypeError(f"{expected}, but {name}[{index}] is a {type(member).__name__}")
     return nn.ModuleList(given)
 
 
 class Scene(nn.Module):
     """Objects and the lights on them. Their tensors are held by reference, so an edit shows in the next render."""
 
-    objects: Sequence[Volume]
-    lights: Sequence[EnvMap]
+    objects: Sequence[Volume | Mesh]
+    lights: Sequence[Light]
 
-    def __init__(self, objects: Sequence[Volume], lights: Sequence[EnvMap] = ()) -> None:
+    def __init__(self, objects: Sequence[Volume | Mesh], lights: Sequence[Light] = ()) -> None:
         super().__init__()
-        self.add_module("objects", _members("objects", objects, Volume))
-        self.add_module("lights", _members("lights", lights, EnvMap))
+        self.add_module("objects", _members("objects", objects, (Volume, Mesh)))
+        self.add_module("lights", _members("lights", lights, (EnvMap, PointLight)))
 
     @property
     def has_materials(self) -> bool:
         """Whether anything scatters light. If not, the scene only emits and cannot be relit."""
-        return any(volume.material is not None for volume in self.objects)
+        return any(member.material is not None for member in self.objects)
 
-    def blank(self) -> Tensor:
-        """An empty tensor with the device and precision that the scene is rendered in: those of its densities."""
-        held = chain((volume.values for volume in self.objects), (light.texels for light in self.lights))
-        return next(held, torch.empty(0)).new_empty(0)
+    def blank(self, default: Tensor | None = None) -> Tensor:
+        """An empty tensor with the device and precision that the scene is rendered in.
+
+        They are those of its first density or mesh, else of any tensor that it holds, else of `default`.
+        """
+        held = chain(*(member.geometry() for member in self.objects), self.parameters(), self.buffers())
+        usable = (tensor for tensor in held if tensor.dtype in (torch.float32, torch.float64))
+        return next(usable, torch.empty(0) if default is None else default).new_empty(0)
 
     def bounding_sphere(self) -> tuple[Tensor, float]:
-        """The centre, on the CPU, and the radius of a sphere around all that has density."""
-        corners = torch.cat([torch.empty(0, 3), *(volume.filled_points() for volume in self.objects)])
+        """The centre, on the CPU, and the radius of a sphere around all meshes and all that has density."""
+        corners = torch.cat([torch.empty(0, 3), *(member.filled_points() for member in self.objects)])
         if len(corners) == 0:
             raise ValueError("the scene is empty")
         centre = (corners.amin(0) + corners.amax(0)) / 2
         return centre, float((corners - centre).norm(dim=1).max())
 
-    def relit(self, lights: Sequence[EnvMap], albedo_scale: Value = (1.0, 1.0, 1.0)) -> "Scene":
-        """The same objects under other lights, with their albedo multiplied by one number or three."""
+    def relit(self, lights: Sequence[Light], albedo_scale: Value = (1.0, 1.0, 1.0)) -> "Scene":
+        """The same objects under other lights, with the albedo of their surfaces multiplied by one number or three."""
         if not self.has_materials:
             raise ValueError(
                 "the scene has no materials, so its light cannot be changed; fit it with the flash-cache method"
             )
-        objects = [
-            v
-            if v.material is None
-            else Volume(v.density, v.bounds, ScaledAlbedo(v.material, albedo_scale), normals=v.normals)
-            for v in self.objects
-        ]
-        return Scene(objects, lights)
+
+        def scaled(material: Material | Medium) -> Material | Medium:
+            return material if isinstance(material, Medium) else ScaledAlbedo(material, albedo_scale)
+
+        return Scene([member.with_material(scaled) for member in self.objects], lights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file, completely or not at all."""
         tensors: dict[str, Tensor] = {}
-        content = {
-            name: [describe(member, f"{name}.{index}", tensors) for index, member in enumerate(members)]
-            for name, members in (("objects", self.objects), ("lights", self.lights))
-        }
+        content = {name: describe(getattr(self, name), name, tensors) for name in ("objects", "lights")}
         write_archive(path, "scene", content, tensors)
 
 
@@ -87,7 +91,7 @@ def load(path: str | os.PathLike[str], device: torch.device | str | None = None)
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError(f"{file}: the scene holds a NaN or an infinity")
     try:
-        scene = Scene(**{name: [rebuild(member, tensors) for member in members] for name, members in content.items()})
+        scene = Scene(**{name: rebuild(members, tensors) for name, members in content.items()})
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{file}: not a valid scene ({' '.join(repr(error).split())})") from None
     return scene.to(choose_device(device))

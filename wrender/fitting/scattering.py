@@ -1,4 +1,4 @@
-"""One scattering step, shared by the path tracer and the fit.
+"""The fit's scattering step, with several directions a point and in torch, so that a cache can stand in for bounces.
 
 Light that comes straight from the sky is found both by aiming at it and by sampling the BRDF, and the two are
 weighed by the power heuristic. Light from other surfaces is found by sampling the BRDF alone. Directions, their
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from wrender import ops
-from wrender.transport.world import Surface, World
+from wrender.fitting.world import Surface, World
 
 
 def _brdf_arguments(surface: Surface, per_direction: Tensor) -> tuple[Tensor, ...]:

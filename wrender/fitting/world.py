@@ -1,4 +1,4 @@
-"""A scene as rays meet it. A `World` lasts for one render or one fitting step, so nothing in it goes stale."""
+"""A fit's scene as rays meet it. A `World` lasts for one step, so nothing in it goes stale."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -9,12 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wrender import ops
-from wrender.model.lights import EnvMap
+from wrender.model.lights import AIM_ABOVE, EnvMap
 from wrender.model.materials import Finish
 from wrender.model.volume import Volume
 
 _LEAST_COSINE = 0.02  # Between a shading normal and the viewer
-_AIM_ABOVE = 0.75  # Times a map's mean brightness; BRDF sampling finds the rest.
 
 
 class Surface(NamedTuple):
@@ -37,20 +36,13 @@ class World:
         self.volumes, self.lights, self.like = volumes, lights, like
         self.fields = [volume.field() for volume in volumes]
         self.texels = [light.texels.to(like) for light in lights]
-        for index, texels in enumerate(self.texels):
-            if texels.device.type == "cpu" and not texels.sum().isfinite():
-                raise ValueError(f"the texels of lights[{index}] hold a NaN or an infinity")
 
     @cached_property
     def distributions(self) -> list[ops.EnvDistribution]:
-        return [ops.envmap_distribution(texels, above=_AIM_ABOVE) for texels in self.texels]
+        return [ops.envmap_distribution(texels, above=AIM_ABOVE) for texels in self.texels]
 
     def radiance(self, light: int, directions: Tensor) -> Tensor:
         return ops.envmap_lookup(self.texels[light], directions, rotation=self.lights[light].rotation)
-
-    def sky(self, directions: Tensor) -> Tensor:
-        """The radiance of all lights together."""
-        return sum((self.radiance(i, directions) for i in range(len(self.lights))), torch.zeros_like(directions))
 
     def intersect(self, origins: Tensor, directions: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         """Draw where rays end, or infinity, and in which volume. `u` holds two uniform numbers for each volume."""

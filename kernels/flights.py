@@ -1,0 +1,92 @@
+"""A ray's flight through one volume, whose density is taken to be constant in each interval of the walk.
+
+A ray that leaves a soft surface must not be shadowed by the shell it starts in. It therefore carries a *shield*: the
+lowest density that it has met so far, less a trace, which is taken off the density ahead. On the way out of a shell
+nothing is left; once the ray has seen empty space, the shield is gone. Unlike moving the ray's origin, this is a
+continuous function of the densities, so its gradient can be given in full.
+"""
+
+import warp as wp
+
+from .density import Field, diagonal
+from .marching import Walk, begin_walk, next_sample
+from .precision import INFINITY, ONE, ZERO, Real, Vec3
+
+wp.set_module_options({"enable_backward": False})
+
+TRACE = 0.01  # Optical depth along the diagonal. A shield ends at this density, so that it has no kink at zero.
+DENSEST = 100.0  # Optical depth of one interval. More would change nothing but the rounding of distances.
+
+
+@wp.struct
+class Segment:
+    origin: Vec3
+    direction: Vec3
+    far: Real
+    jitter: Real
+    shield: Real
+    source: int  # The volume to which the shield applies
+
+
+@wp.struct
+class Flight:
+    depth: Real  # Optical
+    distance: Real  # To where the ray ended, or infinity
+    sampled: Real  # To the sample of the interval in which it ended
+    interval: int
+    density: Real  # There, less the shield
+
+
+@wp.func
+def begin_flight(field: Field, ray: Segment) -> tuple[Walk, Real]:
+    """The walk up to the segment's end, and how many intervals long that is."""
+    walk = begin_walk(field, ray.origin, ray.direction, ray.jitter)
+    reach = Real(0.0)
+    if walk.count > 0:
+        reach = wp.clamp((ray.far - walk.near) / walk.length, ZERO, Real(walk.count))
+        walk.count = int(wp.ceil(reach))
+    return walk, reach
+
+
+@wp.func
+def shield_in(ray: Segment, volume: int) -> Real:
+    return wp.where(ray.source == volume, ray.shield, ZERO)
+
+
+@wp.func
+def shield_at(field: Field, density: Real) -> Real:
+    """The most that a shield can be after passing this density."""
+    return wp.max(density - Real(TRACE) / diagonal(field), ZERO)
+
+
+@wp.func
+def capped(walk: Walk, density: Real) -> Real:
+    return wp.min(density, Real(DENSEST) / walk.length)
+
+
+@wp.func
+def fly(field: Field, volume: int, ray: Segment, limit: Real) -> Flight:
+    """Sum optical depth along a segment, until it passes `limit`."""
+    walk, reach = begin_flight(field, ray)
+    shield = shield_in(ray, volume)
+    flight = Flight()
+    flight.distance = INFINITY
+    k = int(0)
+    while True:
+        found, density = next_sample(field, walk, k)
+        if found >= walk.count:
+            break
+        if shield > ZERO:
+            shield = wp.where(found > k, ZERO, wp.min(shield, shield_at(field, density)))
+        density = capped(walk, density - shield)
+        depth = flight.depth + density * walk.length * wp.min(reach - Real(found), ONE)
+        if depth > limit:
+            flight.distance = walk.near + Real(found) * walk.length + (limit - flight.depth) / density
+            flight.sampled = walk.near + (Real(found) + ray.jitter) * walk.length
+            flight.interval = found
+            flight.density = density
+            flight.depth = INFINITY
+            break
+        flight.depth = depth
+        k = found + 1
+    return flight

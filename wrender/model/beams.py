@@ -1,0 +1,52 @@
+"""What the integrators average over: a camera's pixels, or bare rays."""
+
+from functools import cache
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from wrender.model.camera import MAX_SIDE, Camera, Rays, towards
+
+
+@cache
+def _spread_bits(device: torch.device) -> Tensor:
+    """Each number up to `MAX_SIDE`, with a zero put before each of its bits."""
+    with torch.inference_mode(False):
+        bits = torch.arange(MAX_SIDE.bit_length(), device=device)
+        return ((torch.arange(MAX_SIDE + 1, device=device)[:, None] >> bits & 1) << 2 * bits).sum(1)
+
+
+class Beams(NamedTuple):
+    """P bundles of rays. For u and v from 0 to 1, each holds the rays along `corner + u * across + v * down`."""
+
+    frames: Tensor  # (P, 4, 3): origin, corner, across and down
+    numbers: Tensor  # (P,), all different. Neighbours have close numbers: a picture's follow Morton's curve.
+
+    @staticmethod
+    def of_camera(camera: Camera, index: int = 0, *, edges: int | None = None) -> "Beams":
+        """A beam for each pixel of the camera with this `index` in a batch, row by row.
+
+        With `edges`, a flat beam for each line between pixels, or around them, that x (0) or y (1) crosses.
+        """
+        pose, width, height = camera.to_world, camera.width + (edges == 0), camera.height + (edges == 1)
+        columns, rows = (torch.arange(n).to(pose) for n in (width, height))
+        corners = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
+        across, down = (pose[:3, :2] / camera.intrinsics[:2] * pose.new_tensor([edges != 0, -(edges != 1)])).T
+        parts = torch.broadcast_tensors(camera.position, towards(pose, camera.intrinsics, corners), across, down)
+        spread = _spread_bits(pose.device)
+        numbers = spread[:width] + (2 * spread[:height, None] + (index << 32))
+        return Beams(torch.stack(parts, dim=2).flatten(0, 1), numbers.flatten())
+
+    @staticmethod
+    def of_rays(rays: Rays) -> "Beams":
+        """From (P, 3) origins and directions."""
+        still = torch.zeros_like(rays.origins)
+        return Beams(torch.stack([*rays, still, still], dim=1), torch.arange(len(still), device=still.device))
+
+    def rays(self, chosen: range, u: Tensor) -> Rays:
+        """The rays at (len(chosen), S, 2) places in some beams, shape (len(chosen) * S, 3)."""
+        origin, corner, across, down = self.frames[chosen.start : chosen.stop, None].unbind(2)
+        directions = F.normalize(corner + u[..., :1] * across + u[..., 1:] * down, dim=-1)
+        return Rays(origin.expand_as(directions).flatten(0, 1), directions.flatten(0, 1))

@@ -1,0 +1,37 @@
+"""Arrays of Warp structs, in memory that torch owns."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import warp as wp
+from torch import Tensor
+
+from wrender.ops._bridge import _convert
+
+
+def record(kind: Any, members: Mapping[str, Any]) -> Any:
+    """One struct, ready for any number of launches."""
+    return _convert(members, kind)
+
+
+def room_for(kind: Any, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Bytes for an array of structs. On the CPU, those that no kernel touches cost nothing."""
+    return torch.empty(*shape, ctypes.sizeof(kind.ctype), dtype=torch.uint8, device=device)
+
+
+def as_array(kind: Any, room: Tensor) -> wp.array:
+    array = wp.array(ptr=room.data_ptr(), dtype=kind, shape=room.shape[:-1], device=wp.device_from_torch(room.device))
+    array.owner = room
+    return array
+
+
+def records(kind: Any, members: Sequence[Mapping[str, Any]], device: torch.device) -> wp.array | None:
+    if not members:
+        return None
+    structs = [record(kind, each) for each in members]
+    packed = bytearray(b"".join(bytes(struct.__ctype__()) for struct in structs))
+    array = as_array(kind, torch.frombuffer(packed, dtype=torch.uint8).view(len(structs), -1).to(device))
+    array.members = structs  # They keep the tensors alive to which the bytes point.
+    return array

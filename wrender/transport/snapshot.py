@@ -1,0 +1,137 @@
+"""A scene as the path tracer's kernels read it. A snapshot lasts for one render, so nothing in it goes stale."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wrender import ops
+from wrender.model.grids import ShellDensity
+from wrender.model.lights import AIM_ABOVE, EnvMap, PointLight
+from wrender.model.materials import Material
+from wrender.model.memory import remembered
+from wrender.model.mesh import Mesh
+from wrender.model.values import as_like
+from wrender.model.volume import Volume
+from wrender.ops._bridge import kernels
+from wrender.ops._checks import needs_gradient, refuse_gradient
+from wrender.ops._records import record, records
+from wrender.ops.disney import _coat_table
+from wrender.transport.looks import Thing, constant_looks, describe_things
+from wrender.transport.scene import Scene
+from wrender.transport.triangles import describe_meshes, mesh_things
+
+MOVES_EDGES = "it would move the silhouette or shadow edge of a mesh, and that part of a gradient is missing"
+USE_A_VOLUME = "make the object a wr.Volume, whose edges have gradients"
+_MAX_GRADIENT = 2**31 - 1
+_distribution = remembered(lambda texels, like: ops.envmap_distribution(texels.to(like), above=AIM_ABOVE))
+
+
+def check_finite(**tensors: Tensor) -> None:
+    """With one wait for the device."""
+    totals = [tensor.detach().sum() for tensor in tensors.values()]
+    for name, finite in zip(tensors, torch.stack(totals).isfinite().tolist() if totals else (), strict=True):
+        if not finite:
+            raise ValueError(f"{name} holds a NaN or an infinity")
+
+
+class Snapshot:
+    """The kernels' `World`, and the tensors whose gradients the kernels sum.
+
+    Attributes:
+        tensors: Those that need a gradient. The kernels' `Sums` hold their gradients end to end, in this order.
+        all_lobes: Whether a gradient needs the derivatives of the BRDF.
+        probed: Whether a density needs a gradient.
+    """
+
+    def __init__(self, scene: Scene, like: Tensor) -> None:
+        self.like, self.size = like, 0
+        self.tensors: list[Tensor] = []
+        self._read: dict[str, Tensor] = {}
+        volumes = [member for member in scene.objects if isinstance(member, Volume)]
+        meshes = [member for member in scene.objects if isinstance(member, Mesh)]
+        for mesh in meshes:
+            refuse_gradient(f"{MOVES_EDGES}; {USE_A_VOLUME}", vertices=mesh.vertices)
+            if mesh.uv is not None:
+                refuse_gradient("it has none; use a callable of the position as the material", uv=mesh.uv)
+            if mesh.normals is not None:
+                refuse_gradient("it has none; use the material's normal_map", normals=mesh.normals)
+
+        self.things = [Thing(volume, volume.look()) for volume in volumes] + mesh_things(meshes)
+        self.looks = constant_looks(self.things, like)
+        self.all_lobes = any(thing.may_need_brdf_gradient for thing in self.things)
+        self.probed = self.moving_lamps = False
+        things, textures = describe_things(self.things, like, self._enter)
+        mesh_members, aimed = describe_meshes(meshes, self.things, like)
+        kinds, device = kernels("world", like.dtype), like.device
+        skies = [self._sky(index, light) for index, light in enumerate(scene.lights) if isinstance(light, EnvMap)]
+        lamps = self._lamps([light for light in scene.lights if isinstance(light, PointLight)], bool(meshes))
+        members = {
+            "things": records(kinds.Thing, [t | {"aimed": a} for t, a in zip(things, aimed, strict=True)], device),
+            "looks": self.looks,
+            "textures": records(kinds.Texture, textures, device),
+            "volumes": records(kinds.Volume, [self._volume(volume) for volume in volumes], device),
+            "mesh": mesh_members,
+            "skies": records(kinds.Sky, skies, device),
+            "lamps": lamps,
+            "coat": _coat_table(like.dtype, device),
+            "emits": int(any(thing.emits for thing in self.things)),
+            "looks_gradient": self._enter("a material", self.looks),
+            "lamps_gradient": self._enter("a point light", lamps),
+        }
+        check_finite(**self._read)
+        self.world = record(kinds.World, members)
+
+    def _enter(self, name: str, tensor: Tensor) -> int:
+        """Note a tensor that the kernels read, and say where its gradient begins, or -1."""
+        self._read[name] = tensor if name not in self._read else tensor.detach().sum() + self._read[name].detach().sum()
+        if not needs_gradient(tensor):
+            return -1
+        self.tensors.append(tensor)
+        self.size += tensor.numel()
+        if self.size > _MAX_GRADIENT:
+            raise ValueError(f"the scene's tensors that need a gradient hold over {_MAX_GRADIENT} numbers")
+        return self.size - tensor.numel()
+
+    def _volume(self, volume: Volume) -> dict[str, Any]:
+        if isinstance(volume.density, ShellDensity):
+            refuse_gradient(
+                "a fitted density has none where light scatters; to get one, wrap it in a callable, as in "
+                "wr.Volume(lambda x: density(x), density.bounds, ...)",
+                density=volume.density.grid.table,
+            )
+        field = volume.field(self.like)
+        if not needs_gradient(field.table):
+            return {"field": field.as_struct(), "gradient": -1}
+        self.probed = True
+        self.all_lobes |= isinstance(volume.material, Material)
+        # Rays may skip empty space here even so, because the gradient walks on its own.
+        grid = field.table.detach().view([n + 1 for n in field.layout.resolutions[0]])
+        skip = None if grid.min() > 0 else ops.DensityField.from_grid(grid, field.bounds).clearance
+        return {"field": replace(field, clearance=skip).as_struct(), "gradient": self._enter("density", field.table)}
+
+    def _sky(self, index: int, light: EnvMap) -> dict[str, Any]:
+        texels = light.texels.to(self.like).contiguous()
+        return {
+            "texels": texels,
+            "table": _distribution(light.texels, self.like)._asdict(),
+            "turn": light.rotation,
+            "gradient": self._enter(f"lights[{index}]", texels),
+        }
+
+    def _lamps(self, lamps: list[PointLight], has_meshes: bool) -> Tensor:
+        positions = [as_like(lamp.position, self.like) for lamp in lamps]
+        self.moving_lamps = any(map(needs_gradient, positions))
+        self.all_lobes |= self.moving_lamps
+        for position in positions if has_meshes else ():
+            refuse_gradient(f"{MOVES_EDGES}; {USE_A_VOLUME}", **{"a point light's position": position})
+        intensities = [as_like(lamp.intensity, self.like).expand(3) for lamp in lamps]
+        rows = [torch.stack(pair) for pair in zip(positions, intensities, strict=True)]
+        return torch.stack(rows) if rows else self.like.new_empty(0, 2, 3)
+
+    def gradients(self, sums: Tensor) -> list[Tensor]:
+        """One for each of `tensors`, from the (copies, size) sums."""
+        total = (sums[0] if len(sums) == 1 else sums.sum(0)).to(self.like.dtype)
+        parts = total[: self.size].split([tensor.numel() for tensor in self.tensors])
+        return [part.view(tensor.shape) for part, tensor in zip(parts, self.tensors, strict=True)]
