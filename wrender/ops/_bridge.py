@@ -2,13 +2,14 @@
 
 import importlib
 import importlib.util
+import math
+import operator
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial, wraps
 from itertools import pairwise
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -17,6 +18,9 @@ from torch import Tensor
 
 from wrender import kernels as single_precision
 from wrender.ops._threads import run_parts
+from wrender.ops._tracing import compiling, constant, eager, while_tracing
+
+__all__ = ["eager", "first_order", "kernels", "launch"]
 
 _MIN_PART = 1024  # Items below which a part costs more to start than to run
 _PARTS_PER_THREAD = 2  # More than one, since rays differ in cost
@@ -37,9 +41,13 @@ def _start_warp() -> None:
             os.dup2(stderr.fileno(), 2)
 
 
-@cache
-def kernels(name: str, dtype: torch.dtype) -> ModuleType:
-    """A module of `wrender.kernels`, in single or double precision."""
+def kernels(name: str, dtype: torch.dtype, width: int | None = None) -> Any:
+    """A module of `wrender.kernels`, in single or double precision; or what its `for_width` makes for a `width`."""
+    return _kernels(name, dtype, None if width is None else operator.index(width))
+
+
+@constant
+def _kernels(name: str, dtype: torch.dtype, width: int | None) -> Any:
     package = single_precision.__name__
     with _loading, wp.ScopedLogLevel(wp.LOG_WARNING):
         _start_warp()
@@ -49,7 +57,8 @@ def kernels(name: str, dtype: torch.dtype) -> ModuleType:
                 spec = importlib.util.spec_from_file_location(package, single_precision.__file__)
                 assert spec is not None
                 sys.modules[package] = importlib.util.module_from_spec(spec)
-        return importlib.import_module(f"{package}.{name}")
+        module = importlib.import_module(f"{package}.{name}")
+        return module if width is None else module.for_width(width)
 
 
 @cache
@@ -65,42 +74,149 @@ def _blank(kind: Any) -> Any:
     return None if wp.types.is_array(kind) else kind()
 
 
-def _convert(value: Any, kind: Any, in_struct: bool = False) -> Any:
+def _convert(value: Any, kind: Any) -> Any:
     """Turn a tensor into an array and a mapping into a struct, of the type that the kernel declares."""
     if isinstance(value, Tensor):
         if value.numel() == 0:
             return None
         if value.shape[-1] == 1:  # Torch leaves the stride of such an axis arbitrary, and Warp wants it to be one.
             value = value.squeeze(-1).unsqueeze(-1)
-        return wp.from_torch(value.detach(), dtype=kind.dtype, requires_grad=False, return_ctype=not in_struct)
-    if isinstance(value, Mapping):
-        struct = kind()
-        for name, member in value.items():
-            setattr(struct, name, _convert(member, kind.vars[name].type, in_struct=True))
-        return struct
-    return value
+        return wp.from_torch(value, dtype=kind.dtype, requires_grad=False, return_ctype=True)
+    return _fill(kind(), value, kind) if isinstance(value, Mapping) else value
+
+
+def _fill(struct: Any, members: Mapping[str, Any], kind: Any) -> Any:
+    """Tensors go straight into the struct's memory, since making a `wp.array` costs more than a small kernel."""
+    for name, member in members.items():
+        wanted = kind.vars[name].type
+        if isinstance(member, Tensor):
+            if (array := _convert(member, wanted)) is None:
+                continue
+            if array.ndim != wanted.ndim or max(member.shape) >= 2**31:
+                raise TypeError(f"{name} must make a {wanted.ndim}D array of 32-bit sizes, but has {member.shape}")
+            setattr(struct.__ctype__(), name, array)
+        elif isinstance(member, Mapping):
+            _fill(getattr(struct, name), member, wanted)
+        else:
+            setattr(struct, name, member)
+    return struct
 
 
 def launch(kernel: wp.Kernel, shape: int | tuple[int, ...], device: torch.device, *arguments: Any) -> None:
     """Run a kernel on torch's current stream or, split along its first axis, on all of torch's CPU threads.
 
     Callers have checked shapes and types. The result does not depend on the number of CPU threads.
+
+    Under `torch.compile` the launch is a node of the graph, which may write only to the parameters named `out` or
+    `*_out`. An argument that is not made of tensors, numbers, tuples and dictionaries breaks the graph.
     """
-    count, *rest = (shape,) if isinstance(shape, int) else shape
-    items = count * torch.Size(rest).numel()
+    shape = (shape,) if isinstance(shape, int) else tuple(shape)
+    if not compiling():
+        return _run(kernel, shape, device, arguments)
+    pools: tuple[list[Any], ...] = [], [], []
+    plan = [_take_apart(value, pools, out) for value, out in zip(arguments, _writes(kernel), strict=True)]
+    if not all(isinstance(number, (int, float)) for number in pools[_NUMBERS]):
+        return _run_uncompiled(kernel, shape, device, arguments)
+    # Inductor silently drops a symbolic offset from a view that a custom op writes to, so the kernel gets a copy.
+    read, written, numbers = pools
+    whole = [tensor if tensor._base is None else tensor.clone() for tensor in written]
+    torch.ops.wrender.launch(_register(kernel, device, *plan), shape, read, whole, numbers)
+    for tensor, result in zip(written, whole, strict=True):
+        if tensor._base is not None:
+            tensor.copy_(result)
+
+
+def _run(kernel: wp.Kernel, shape: Sequence[int], device: torch.device, arguments: Sequence[Any]) -> None:
+    count, *rest = shape
+    items = math.prod(shape)
     if items == 0:
         return
     target = _load(kernel, device)
     inputs = [_convert(value, argument.type) for value, argument in zip(arguments, kernel.adj.args[1:], strict=True)]
-    run = partial(wp.launch, kernel, device=target, record_tape=False)
-    if device.type == "cuda":
-        run((count, *rest), [0, *inputs], stream=wp.stream_from_torch(device))
+    threads = torch.get_num_threads() if device.type == "cpu" else 1
+    parts = min(threads * _PARTS_PER_THREAD, count, items // _MIN_PART) if threads > 1 else 1
+    if parts <= 1:
+        stream = wp.stream_from_torch(device) if device.type == "cuda" else None
+        wp.launch(kernel, (count, *rest), [0, *inputs], device=target, stream=stream, record_tape=False)
         return
-    threads = torch.get_num_threads()
-    wanted = threads * _PARTS_PER_THREAD if threads > 1 else 1
-    parts = max(1, min(wanted, count, items // _MIN_PART))
+    run = partial(wp.launch, kernel, device=target, record_tape=False)
     edges = [count * part // parts for part in range(parts + 1)]
     run_parts([partial(run, (end - begin, *rest), [begin, *inputs]) for begin, end in pairwise(edges)])
+
+
+_run_uncompiled = eager(_run)
+
+# A graph holds only flat lists. So a traced launch sorts its arguments into three, and registers a plan that puts
+# them together again.
+_READ, _WRITTEN, _NUMBERS, _TUPLE, _STRUCT, _NOTHING = range(6)
+_plans: dict[str, tuple[wp.Kernel, torch.device, tuple[Any, ...]]] = {}
+
+
+@while_tracing
+def _writes(kernel: wp.Kernel) -> tuple[bool, ...]:
+    return tuple(argument.label.split("_")[-1] == "out" for argument in kernel.adj.args[1:])
+
+
+def _take_apart(value: Any, pools: tuple[list[Any], ...], written: bool) -> tuple[int, Any]:
+    if value is None:
+        return _NOTHING, None
+    if isinstance(value, dict):
+        return _STRUCT, tuple((name, _take_apart(member, pools, written)) for name, member in value.items())
+    if isinstance(value, tuple):
+        return _TUPLE, tuple(_take_apart(member, pools, written) for member in value)
+    pool = (_WRITTEN if written else _READ) if isinstance(value, Tensor) else _NUMBERS
+    pools[pool].append(value.detach() if pool == _READ else value)
+    return pool, len(pools[pool]) - 1
+
+
+def _put_together(plan: tuple[int, Any], pools: tuple[list[Any], ...]) -> Any:
+    form, content = plan
+    if form == _STRUCT:
+        return {name: _put_together(member, pools) for name, member in content}
+    if form == _TUPLE:
+        return tuple(_put_together(member, pools) for member in content)
+    return None if form == _NOTHING else pools[form][content]
+
+
+@while_tracing
+def _register(kernel: wp.Kernel, device: torch.device, *plan: Any) -> str:
+    entry = kernel, device, plan
+    with _loading:
+        name = next((name for name, known in _plans.items() if known == entry), f"{kernel.key} {len(_plans)}")
+        _plans[name] = entry
+    return name
+
+
+def _run_plan(name: str, shape: list[int], *pools: list[Any]) -> None:
+    kernel, device, plan = _plans[name]
+    _run(kernel, shape, device, [_put_together(argument, pools) for argument in plan])
+
+
+def _refuse_second_order() -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "wrender's ops can be differentiated only once, so create_graph=True is not supported; "
+            "for the spatial gradient of a hash grid use ops.hash_encode_gradient"
+        )
+
+
+def _check_order(gradient: Tensor) -> Tensor:
+    """The same refusal as a node of a graph. Its result keeps the compiler from dropping it.
+
+    A compiled backward pass runs without gradients, but the engine's callbacks see whether the caller wanted them.
+    """
+    if torch._C._current_graph_task_id() >= 0:
+        torch.autograd.Variable._execution_engine.queue_callback(_refuse_second_order)
+    return gradient.new_ones((), dtype=torch.bool)
+
+
+_library = torch.library.Library("wrender", "FRAGMENT")
+_library.define("launch(str plan, SymInt[] shape, Tensor[] read, Tensor(a!)[] written, Scalar[] numbers) -> ()")
+_library.impl("launch", _run_plan, "CompositeExplicitAutograd")
+_library.impl("launch", lambda *_: None, "Meta")
+_library.define("check_order(Tensor gradient) -> Tensor")
+_library.impl("check_order", _check_order, "CompositeExplicitAutograd")
+_library.impl("check_order", lambda gradient: gradient.new_empty((), dtype=torch.bool), "Meta")
 
 
 def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
@@ -108,11 +224,11 @@ def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(backward)
     def checked(ctx: Any, *gradients: Tensor | None) -> Any:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "wrender's ops can be differentiated only once, so create_graph=True is not supported; "
-                "for the spatial gradient of a hash grid use ops.hash_encode_gradient"
-            )
+        _refuse_second_order()
+        if compiling():
+            for gradient in gradients:
+                if gradient is not None:
+                    torch._assert_async(torch.ops.wrender.check_order(gradient.detach()), "a second derivative")
         return backward(ctx, *(g if g is None else g.contiguous() for g in gradients))
 
     return checked

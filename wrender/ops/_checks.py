@@ -5,6 +5,8 @@ from types import EllipsisType
 import torch
 from torch import Tensor
 
+from wrender.ops._tracing import compiling, surely
+
 Shape = tuple[int | str | EllipsisType, ...]
 
 
@@ -31,13 +33,24 @@ def check(name: str, tensor: Tensor, shape: Shape, like: Tensor | None = None, *
 
 def broadcast(**shapes: torch.Size) -> torch.Size:
     """The common leading shape of several arguments."""
-    ndim = max(map(len, shapes.values()))
-    padded = [(1,) * (ndim - len(shape)) + tuple(shape) for shape in shapes.values()]
-    sizes = [set(axis) - {1} for axis in zip(*padded, strict=True)]
-    if any(len(axis) > 1 for axis in sizes):
-        listing = ", ".join(f"{name} {tuple(shape)}" for name, shape in shapes.items())
-        raise ValueError(f"the leading dimensions must broadcast, but they are {listing}")
-    return torch.Size(min(axis, default=1) for axis in sizes)
+    ndim = max([len(shape) for shape in shapes.values()])
+    common = [1] * ndim
+    for shape in shapes.values():
+        for axis, size in enumerate(shape, ndim - len(shape)):
+            if surely(common[axis] == 1):
+                common[axis] = size
+            elif not surely(size == 1) and size != common[axis]:
+                listing = ", ".join(f"{name} {tuple(shape)}" for name, shape in shapes.items())
+                raise ValueError(f"the leading dimensions must broadcast, but they are {listing}")
+    return torch.Size(common)
+
+
+def require(valid: Tensor, problem: str) -> None:
+    """Check a fact about a tensor's values. In a compiled graph, which cannot branch on it, it is an assertion."""
+    if compiling():
+        torch._assert_async(valid, problem)
+    elif not valid:
+        raise ValueError(problem)
 
 
 def needs_gradient(tensor: Tensor) -> bool:

@@ -6,26 +6,27 @@ import torch
 from torch import Tensor
 
 from wrender.ops._bridge import first_order, kernels, launch
-from wrender.ops._checks import check, refuse_gradient
+from wrender.ops._checks import check, refuse_gradient, require
+from wrender.ops._tracing import compiling
 
 _MAX_WIDTH = 64  # Channels that a thread sums in its registers
 
 
-def _check_offsets(offsets: Tensor, per_sample: Tensor) -> None:
+def _checked_offsets(offsets: Tensor, per_sample: Tensor) -> Tensor:
     check("offsets", offsets, ("rays + 1",), like=per_sample, integer=True)
-    problem = f"offsets must rise from 0 to the number of samples, {len(per_sample)}"
+    problem = "offsets must rise from 0 to the number of samples" + ("" if compiling() else f", {len(per_sample)}")
     if len(offsets) == 0:
         raise ValueError(problem)
     valid = (offsets[0] == 0) & (offsets[-1] == len(per_sample)) & (offsets[1:] >= offsets[:-1]).all()
     if offsets.is_cuda:
         torch._assert_async(valid, problem)  # Reading the flag would stall the device.
-    elif not valid:
-        raise ValueError(problem)
+    else:
+        require(valid, problem)
+    return offsets * valid if compiling() else offsets  # The compiler may run a kernel before the assertion.
 
 
-def _per_ray(name: str, offsets: Tensor, per_sample: Tensor, *arguments: Any, width: int = 0) -> None:
-    module = kernels("compositing", per_sample.dtype)
-    kernel = getattr(module.for_width(width) if width else module, name)
+def _per_ray(name: str, offsets: Tensor, per_sample: Tensor, *arguments: Any, width: int | None = None) -> None:
+    kernel = getattr(kernels("compositing", per_sample.dtype, width), name)
     launch(kernel, len(offsets) - 1, offsets.device, offsets, per_sample, *arguments)
 
 
@@ -58,7 +59,7 @@ def volume_weights(density: Tensor, lengths: Tensor, offsets: Tensor) -> Tensor:
     """
     check("density", density, ("samples",))
     check("lengths", lengths, tuple(density.shape), like=density)
-    _check_offsets(offsets, density)
+    offsets = _checked_offsets(offsets, density)
     return _Weights.apply(density * lengths, offsets)
 
 
@@ -93,7 +94,7 @@ def accumulate(weights: Tensor, values: Tensor | None, offsets: Tensor) -> Tenso
     check("weights", weights, ("samples",))
     values = weights.new_ones(()).expand(len(weights)) if values is None else values
     check("values", values, (len(weights), *getattr(values, "shape", ())[1:]), like=weights)
-    _check_offsets(offsets, weights)
+    offsets = _checked_offsets(offsets, weights)
     channels = values.reshape(len(weights), values.shape[1:].numel())
     if channels.shape[1] == 0:
         return values.new_zeros(len(offsets) - 1, *values.shape[1:])
@@ -123,7 +124,7 @@ def draw_samples(weights: Tensor, offsets: Tensor, u: Tensor, *, uniform_share: 
             would never be drawn and never get its gradient, so it may be zero only for constant weights.
     """
     check("weights", weights, ("samples",))
-    _check_offsets(offsets, weights)
+    offsets = _checked_offsets(offsets, weights)
     check("u", u, (len(offsets) - 1, "K"), like=weights)
     if not 0 <= uniform_share <= 1:
         raise ValueError(f"uniform_share must be from 0 to 1, but is {uniform_share}")

@@ -2,39 +2,45 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from wrender.ops._bridge import kernels, launch
-from wrender.ops._checks import check, needs_gradient
+from wrender.ops._checks import check, needs_gradient, require
+from wrender.ops._tracing import cached_or_traced
 from wrender.ops.hash_grid import HashLayout, hash_encode_gradient, level_records
 
 Bounds = tuple[tuple[float, ...], tuple[float, ...]]
 MAX_STEPS = 2**20  # Along the diagonal of the bounds
 
 
+def _as_corner(corner: Any) -> tuple[float, ...]:
+    numbers = corner if isinstance(corner, (tuple, list)) else [corner] * 3
+    if len(numbers) == 3 and all(isinstance(x, (int, float)) for x in numbers):  # These stay numbers when compiled.
+        return tuple(float(x) for x in numbers)
+    return tuple(torch.as_tensor(corner, dtype=torch.float64, device="cpu").expand(3).tolist())
+
+
 def as_bounds(bounds: Any) -> Bounds:
     """A box from its lowest and highest corner, each one number or three."""
     try:
-        corners = [torch.as_tensor(corner, dtype=torch.float64, device="cpu").expand(3) for corner in bounds]
-        low, high = (tuple(corner.tolist()) for corner in corners)
+        corners = list(bounds)
+        low, high = (_as_corner(corner) for corner in corners)
     except (TypeError, ValueError, RuntimeError):
         raise ValueError(f"bounds must be two corners of one or three numbers each, but is {bounds}") from None
-    if any(needs_gradient(corner) for corner in corners):
+    if any(isinstance(corner, Tensor) and needs_gradient(corner) for corner in corners):
         raise NotImplementedError("bounds requires a gradient, but a box is a constant; detach it")
     if not all(-math.inf < a < b < math.inf for a, b in zip(low, high, strict=True)):
         raise ValueError(f"bounds must be finite, with the low corner below the high one, but is {(low, high)}")
     return low, high
 
 
-@lru_cache(maxsize=256)
+@cached_or_traced
 def _box(bounds: Bounds, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-    with torch.inference_mode(False):
-        low, high = torch.tensor(bounds, dtype=torch.float64)
-        return low.to(device, dtype), (1 / (high - low)).to(device, dtype)
+    low, high = torch.tensor(bounds, dtype=torch.float64)
+    return low.to(device, dtype), (1 / (high - low)).to(device, dtype)
 
 
 def unit_scale(bounds: Bounds, like: Tensor) -> Tensor:
@@ -79,11 +85,15 @@ class DensityField:
         check("gains", self.gains, (len(self.layout),), like=self.table)
         if self.gains.requires_grad:
             raise NotImplementedError("gains requires a gradient, but only the table has one; scale the table instead")
-        if not math.dist(*self.bounds) / MAX_STEPS <= self.step < math.inf:
+        diagonal = sum((b - a) * (b - a) for a, b in zip(*self.bounds, strict=True)) ** 0.5
+        if not diagonal / MAX_STEPS <= self.step < math.inf:
             raise ValueError(f"step must be finite and at least 1/{MAX_STEPS} of the bounds, but is {self.step}")
         grid = self.clearance
         if grid is not None and (grid.ndim != 3 or grid.dtype != torch.uint8 or grid.device != self.table.device):
-            raise ValueError("clearance must come from ops.clearance and be on the table's device")
+            raise ValueError(
+                f"clearance must come from ops.clearance, as torch.uint8 of shape (X, Y, Z) on {self.table.device}, "
+                f"but is {grid.dtype} of shape {tuple(grid.shape)} on {grid.device}"
+            )
 
     @staticmethod
     def from_grid(grid: Tensor, bounds: Any, *, step: float | None = None) -> "DensityField":
@@ -95,11 +105,11 @@ class DensityField:
         check("density", grid, ("X", "Y", "Z"))
         if min(grid.shape) < 2:
             raise ValueError(f"density must have at least two values along each axis, but has {tuple(grid.shape)}")
-        if not bool((grid.min() >= 0) & grid.max().isfinite()):
-            raise ValueError(
-                "density must be finite and not negative; if you optimise it, call clamp_(min=0) on it under "
-                "torch.no_grad() after each step, or pass softplus(parameters) as the density"
-            )
+        require(
+            (grid.min() >= 0) & grid.max().isfinite(),
+            "density must be finite and not negative; if you optimise it, call clamp_(min=0) on it under "
+            "torch.no_grad() after each step, or pass softplus(parameters) as the density",
+        )
         low, high = as_bounds(bounds)
         cells = [n - 1 for n in grid.shape]
         if step is None:
@@ -157,6 +167,8 @@ def clearance(occupied: Tensor) -> Tensor:
 
 def occupancy(field: DensityField, cells: tuple[int, ...], *, reach: int = 1) -> Tensor:
     """Probe where the field reaches its floor, on a grid of `cells`, within `reach` cells of its present occupancy."""
+    if len(cells) != 3:
+        raise ValueError(f"cells must be a shape (X, Y, Z), but is {tuple(cells)}")
     occupied = field.table.new_empty(cells, dtype=torch.bool)
     launch(
         kernels("density", field.table.dtype).probe_cells, cells, occupied.device, field.as_struct(), reach, occupied

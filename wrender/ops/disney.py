@@ -5,7 +5,6 @@ All three ops share their arguments. Directions are unit vectors of shape (..., 
 numbers or have shape (...). Leading dimensions broadcast.
 """
 
-from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -13,15 +12,15 @@ from torch import Tensor
 
 from wrender.ops._bridge import first_order, kernels, launch
 from wrender.ops._checks import broadcast, check
+from wrender.ops._tracing import constant, surely
 
 _MEMBERS = ("normal", "wo", "albedo", "roughness", "metallic", "specular")  # Of the kernels' `Surfaces`
 
 
-@cache
+@constant
 def _coat_table(dtype: torch.dtype, device: torch.device) -> Tensor:
     module = kernels("disney", dtype)
-    with torch.inference_mode(False):
-        table = torch.empty(module.TABLE_CELLS + 1, module.TABLE_CELLS + 2, dtype=dtype, device=device)
+    table = torch.empty(module.TABLE_CELLS + 1, module.TABLE_CELLS + 2, dtype=dtype, device=device)
     launch(module.tabulate_coat, len(table), device, table)
     return table
 
@@ -39,7 +38,7 @@ def _gather(name: str, given: Tensor, width: int, *surface: Tensor | float) -> t
         check(member, tensor, (..., *tail), like=given)
         leading[member] = tensor.shape[: tensor.ndim - len(tail)]
     shape = broadcast(**leading, **{name: given.shape[:-1]})
-    shared = len(shape) > 0 and broadcast(**leading)[-1:] in ((), (1,))
+    shared = len(shape) > 0 and all(surely(size == 1) for size in broadcast(**leading)[-1:])
     points = torch.Size((*shape[:-1], 1)) if shared else shape
     flat = [x.expand(points + tail).reshape(-1, *tail).contiguous() for x, tail in zip(tensors, tails, strict=True)]
     given = given.expand(*shape, width).reshape(points.numel(), shape[-1] if shared else 1, width)

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from wrender.ops._bridge import first_order, kernels, launch
 from wrender.ops._checks import check
+from wrender.ops._tracing import cached_or_traced, compiling, possibly
 
 MAX_CELLS = 2**20  # Along one axis; float32 positions resolve no finer.
 MAX_ROWS = 2**31 - 1
@@ -29,6 +29,7 @@ class HashLayout:
 
     resolutions: tuple[tuple[int, ...], ...]
     max_rows: int | None
+    offsets: tuple[int, ...] = field(compare=False, repr=False)  # Each level's first row, and last the number of rows
 
     def __init__(self, resolutions: Sequence[int | Sequence[int]], max_rows: int | None = 2**19) -> None:
         cells = tuple(tuple(map(int, r)) if isinstance(r, Sequence) else (int(r),) * 3 for r in resolutions)
@@ -36,18 +37,14 @@ class HashLayout:
             raise ValueError(f"resolutions must give each level one or three sizes from 1 to {MAX_CELLS}: {cells}")
         if max_rows is not None and (max_rows < 2 or max_rows & (max_rows - 1)):
             raise ValueError(f"max_rows must be a power of two, but is {max_rows}")
+        offsets = [0]
+        for level in cells:
+            offsets.append(offsets[-1] + min(_corners(level), max_rows or _corners(level)))
+        object.__setattr__(self, "offsets", tuple(offsets))
         object.__setattr__(self, "resolutions", cells)
         object.__setattr__(self, "max_rows", max_rows)
         if self.rows > MAX_ROWS:
             raise ValueError(f"resolutions need {self.rows} rows, and the limit is {MAX_ROWS}")
-
-    @cached_property
-    def offsets(self) -> tuple[int, ...]:
-        """The first row of each level, and last the number of rows."""
-        offsets = [0]
-        for cells in self.resolutions:
-            offsets.append(offsets[-1] + min(_corners(cells), self.max_rows or _corners(cells)))
-        return tuple(offsets)
 
     @property
     def rows(self) -> int:
@@ -61,27 +58,26 @@ class HashLayout:
 
 
 def _corners(cells: Sequence[int]) -> int:
-    return math.prod(n + 1 for n in cells)
+    return math.prod([n + 1 for n in cells])
 
 
-@lru_cache(maxsize=256)
+@cached_or_traced
 def level_records(layout: HashLayout, device: torch.device) -> Tensor:
     """The layout as the kernels' `Level` records."""
     records = [
         (*cells, begin, layout.offsets[level + 1] - begin - 1 if layout.is_hashed(level) else 0)
         for level, (cells, begin) in enumerate(zip(layout.resolutions, layout.offsets, strict=False))
     ]
-    with torch.inference_mode(False):
-        return torch.tensor(records, dtype=torch.int32, device=device)
+    return torch.tensor(records, dtype=torch.int32, device=device)
 
 
 def table_gradient(
     points: Tensor, table: Tensor, levels: Tensor, d_values: Tensor | None, d_slopes: Tensor | None
 ) -> Tensor | None:
     """The gradient of a table, or `None` after adding it to a table that `accumulate_in_place` has marked."""
-    in_place = getattr(table, "_wrender_in_place", False) and table.grad is not None
+    in_place = not compiling() and getattr(table, "_wrender_in_place", False) and table.grad is not None
     d_table = table.grad if in_place else torch.zeros_like(table, memory_format=torch.contiguous_format)
-    kernel = kernels("hash_grid", table.dtype).for_width(table.shape[1]).table_adjoint
+    kernel = kernels("hash_grid", table.dtype, table.shape[1]).table_adjoint
     launch(kernel, (len(levels), len(points)), table.device, points, levels, d_values, d_slopes, d_table)
     return None if in_place else d_table
 
@@ -90,7 +86,7 @@ def point_gradient(
     points: Tensor, table: Tensor, levels: Tensor, d_values: Tensor | None, d_slopes: Tensor | None
 ) -> Tensor:
     d_points = torch.empty_like(points)
-    kernel = kernels("hash_grid", table.dtype).for_width(table.shape[1]).point_adjoint
+    kernel = kernels("hash_grid", table.dtype, table.shape[1]).point_adjoint
     launch(kernel, len(points), table.device, points, levels, table, d_values, d_slopes, d_points)
     return d_points
 
@@ -100,6 +96,7 @@ def accumulate_in_place(table: Tensor, enabled: bool = True) -> None:
 
     For a large table, fresh memory costs more than the rest of a training step. Keep `.grad` alive with
     `zero_grad(set_to_none=False)`. While this is enabled, `torch.autograd.grad` and hooks do not see the gradient.
+    Compiled code ignores it.
     """
     table.grad = torch.zeros_like(table, memory_format=torch.contiguous_format) if enabled else None
     table._wrender_in_place = enabled  # type: ignore[attr-defined]
@@ -112,7 +109,11 @@ def _stored_by_level(like: Tensor) -> Tensor:
     level's table stays in its caches. The padding keeps the levels from competing for the same cache sets.
     """
     count, levels, width = like.shape
-    return like.new_empty(levels, count + 40, width)[:, :count].transpose(0, 1)
+    return like.new_empty_strided((count, levels, width), (width, (count + 40) * width, 1))
+
+
+def _is_large(values: Tensor) -> bool:
+    return possibly(values.numel() * values.element_size() > _CACHE_BYTES)
 
 
 class _Encode(torch.autograd.Function):
@@ -120,15 +121,19 @@ class _Encode(torch.autograd.Function):
     def forward(ctx: Any, points: Tensor, table: Tensor, levels: Tensor, slopes: bool) -> Tensor:
         ctx.save_for_backward(points, table, levels)
         ctx.slopes = slopes
-        ctx.kernels = kernels("hash_grid", table.dtype).for_width(table.shape[1])
+        module = kernels("hash_grid", table.dtype, table.shape[1])
         out = table.new_empty(len(points), len(levels), *[3] * slopes, table.shape[1])
-        kernel = ctx.kernels.differentiate if slopes else ctx.kernels.encode
-        ctx.by_level = not slopes and out.is_cpu and len(levels) > _FEW_LEVELS and out.nbytes > _CACHE_BYTES
+        kernel = module.differentiate if slopes else module.encode
+        ctx.by_level = not slopes and out.is_cpu and len(levels) > _FEW_LEVELS and _is_large(out)
         if ctx.by_level:
             staged = _stored_by_level(out)
-            for level, part in zip(levels.split(1), staged.split(1, dim=1), strict=True):
+            # A graph would copy each view that a kernel writes to.
+            parts = [out.new_empty(len(out), 1, out.shape[2]) for _ in levels] if compiling() else staged.split(1, 1)
+            for level, part in zip(levels.split(1), parts, strict=True):
                 launch(kernel, len(points), table.device, points, level, table, part)
-            launch(ctx.kernels.copy, len(points), table.device, staged, out)
+            if compiling():
+                return torch.cat(parts, dim=1)
+            launch(module.copy, len(points), table.device, staged, out)
         else:
             launch(kernel, len(points), table.device, points, levels, table, out)
         return out
@@ -141,7 +146,8 @@ class _Encode(torch.autograd.Function):
         d_points = point_gradient(points, table, levels, *incoming) if ctx.needs_input_grad[0] else None
         if ctx.by_level and ctx.needs_input_grad[1]:
             incoming = _stored_by_level(d_out), None
-            launch(ctx.kernels.copy, len(points), table.device, d_out, incoming[0])
+            copy = kernels("hash_grid", table.dtype, table.shape[1]).copy
+            launch(copy, len(points), table.device, d_out, incoming[0])
         d_table = table_gradient(points, table, levels, *incoming) if ctx.needs_input_grad[1] else None
         return d_points, d_table, None, None
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from wrender.ops._bridge import first_order, kernels, launch
 from wrender.ops._checks import broadcast, check, needs_gradient, refuse_gradient
+from wrender.ops._tracing import compiling
 from wrender.ops.compositing import accumulate
 from wrender.ops.density import DensityField, to_unit_cube, unit_scale
 from wrender.ops.hash_grid import point_gradient, table_gradient
@@ -135,13 +136,16 @@ def march(
     offsets = origins.new_zeros(count + 1, dtype=torch.int64)
     launch(module.count_samples, count, device, struct, rays, max_depth, notes, offsets[1:])
     total = int(offsets.cumsum_(0)[-1])
-    if total > _MAX_ITEMS:
+    if compiling():
+        torch._check(total >= 0)
+        torch._check(total <= _MAX_ITEMS)
+    elif total > _MAX_ITEMS:
         raise ValueError(f"the rays have {total} samples, and one call gives at most {_MAX_ITEMS}")
 
     out = {name: origins.new_empty(total) for name in ("distances", "lengths", "density")}
     out.update(rays=offsets.new_empty(total), positions=origins.new_empty(total, 3))
     scratch = {"intervals": origins.new_empty(total, dtype=torch.int32)}
-    launch(module.pack_samples, count if total else 0, device, struct, rays, max_depth, notes, offsets, out | scratch)
+    launch(module.pack_samples, count, device, struct, rays, max_depth, notes, offsets, out | scratch)
     samples = Samples(offsets, **out)
     if needs_gradient(origins) or needs_gradient(directions):
         samples = _follow_rays(field, rays, samples, scratch["intervals"])
