@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from wrender.model.lights import EnvMap
+from wrender.scenes.shapes import direction
 
 Color = tuple[float, float, float]
 
@@ -40,11 +40,6 @@ SKIES = {
 }
 
 
-def _direction(azimuth: Tensor, elevation: Tensor) -> Tensor:
-    azimuth, elevation = torch.broadcast_tensors(azimuth, elevation)
-    return torch.stack([elevation.cos() * azimuth.cos(), elevation.cos() * azimuth.sin(), elevation.sin()], dim=-1)
-
-
 def sky(name: str) -> EnvMap:
     """One of `SKIES`: "daylight", "sunset", "moonlight" or "neon"."""
     if name not in SKIES:
@@ -52,12 +47,12 @@ def sky(name: str) -> EnvMap:
     *colors, lamps = SKIES[name]
     zenith, horizon, ground = torch.tensor(colors)
     rows, columns = ((torch.arange(n) + 0.5) / n for n in (128, 256))
-    directions = _direction(math.pi - math.tau * columns, math.pi * (0.5 - rows[:, None]))
+    directions = direction(math.pi - math.tau * columns, math.pi * (0.5 - rows[:, None]))
     up = directions[..., 2:]
     texels = torch.lerp(ground, torch.lerp(zenith, horizon, (1 - up.abs()) ** 3), torch.sigmoid(30 * up))
     for *angles, irradiance in lamps:
         azimuth, elevation, radius = torch.deg2rad(torch.tensor(angles, dtype=torch.float32))
-        away = (directions @ _direction(azimuth, elevation)).clamp_max(1).acos()
+        away = (directions @ direction(azimuth, elevation)).clamp_max(1).acos()
         disc = torch.sigmoid(12 * (1 - away / radius)) / (math.pi * radius**2)
         texels += disc[..., None] * torch.tensor(irradiance)
     return EnvMap(texels)

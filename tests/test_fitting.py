@@ -71,7 +71,7 @@ def test_a_fit_does_not_collapse(method, distance, device):
 
 def test_the_physical_estimate_is_unbiased_given_a_true_cache(device):
     volume, inside = bowl(lambertian(0.8)).to(device), 0.4 / 0.6
-    world = World([volume], [uniform_sky()], volume.density.grid.table)
+    world = World([volume], [uniform_sky().to(device)])
     bottom = torch.tensor([0.0, 0, -1], device=device).repeat(20_000, 1)
     surface, _ = world.surface(0, bottom, bottom)
 

@@ -73,10 +73,13 @@ class MaterialStage(Stage):
             {"params": [self.balance], "lr": 1e-2},
         ]
 
-    def scene(self) -> Scene:
+    def _parts(self) -> tuple[list[Volume], list[EnvMap]]:
         scale = self.balance.exp()
         volume = Volume(self.geometry.density, material=ScaledAlbedo(self.material, scale), normals=self.normals)
-        return Scene([volume], [EnvMap(self.light() / scale)])
+        return [volume], [EnvMap(self.light() / scale)]
+
+    def scene(self) -> Scene:
+        return Scene(*self._parts())
 
     def finish(self) -> None:
         self.material.reveal(_LEVELS)
@@ -86,8 +89,7 @@ class MaterialStage(Stage):
         # light, everything looks rough, and stays so.
         revealed = min(progress / _REVEALING, 1)
         self.material.reveal(1.5 + (_LEVELS - 1.5) * revealed, gloss=revealed**4)
-        scene = self.scene()
-        world = World(scene.objects, scene.lights, scene.blank())
+        world = World(*self._parts())
         batch = self.sampler.draw(step, min(_FIRST_PIXELS + step // 2, _MOST_PIXELS))
         count, cache = len(batch.alpha), self.geometry.radiance
 

@@ -14,6 +14,7 @@ from wrender.io.atomic import replacing
 from wrender.io.color import over_white
 from wrender.io.images import write_image
 from wrender.io.sheets import write_sheet
+from wrender.model.lights import EnvMap
 from wrender.transport.rendering import render
 from wrender.transport.scene import CHECKPOINT_FILE, SCENE_FILE, Scene
 
@@ -67,8 +68,8 @@ class RunFolder:
         pictures.update({name: out.shown(name) for name in names})
         write_sheet(self.path / "previews" / f"step_{step:07}.png", [list(pictures.values())], list(pictures))
         self._write_curve(history)
-        if scene.lights:
-            write_image(self.path / "light.exr", scene.lights[0].texels)
+        if scene.lights and isinstance(light := scene.lights[0], EnvMap):
+            write_image(self.path / "light.exr", light.texels)
 
     def _write_curve(self, history: History) -> None:
         figure = Figure(figsize=(7, 4))

@@ -32,10 +32,10 @@ def facing(normal: Tensor, wo: Tensor) -> Tensor:
 
 
 class World:
-    def __init__(self, volumes: Sequence[Volume], lights: Sequence[EnvMap], like: Tensor) -> None:
-        self.volumes, self.lights, self.like = volumes, lights, like
+    def __init__(self, volumes: Sequence[Volume], lights: Sequence[EnvMap]) -> None:
+        self.volumes, self.lights = volumes, lights
         self.fields = [volume.field() for volume in volumes]
-        self.texels = [light.texels.to(like) for light in lights]
+        self.texels = [light.texels for light in lights]
 
     @cached_property
     def distributions(self) -> list[ops.EnvDistribution]:

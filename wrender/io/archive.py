@@ -50,7 +50,7 @@ def read_archive(path: str | os.PathLike[str], kind: str) -> tuple[Any, dict[str
                 raise ValueError(f"{path}: not a wrender {kind} file")
             if metadata.get("version") not in _READABLE:
                 found = metadata.get("version")
-                raise ValueError(f"{path}: has format version {found}, and this wrender reads up to {VERSION}; upgrade it")
+                raise ValueError(f"{path}: has format version {found}, and this wrender knows {VERSION}; upgrade it")
             # Copies, since these map the file, which may be replaced while they are in use.
             tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
     except safetensors.SafetensorError as error:

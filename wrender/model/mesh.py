@@ -67,8 +67,8 @@ class Mesh(nn.Module):
         hold(self, "vertices", _coordinates("vertices", vertices, ("V", 3)))
         count = len(self.vertices)
         hold(self, "faces", _indices("faces", faces, ("F", 3), count, "vertices"))
-        for name, value, width in ("uv", uv, 2), ("normals", normals, 3):
-            hold(self, name, None if value is None else _coordinates(name, value, (count, width)))
+        for name, given, width in ("uv", uv, 2), ("normals", normals, 3):
+            hold(self, name, None if given is None else _coordinates(name, given, (count, width)))
         if material_index is not None:
             shape = (len(self.faces),)
             material_index = _indices("material_index", material_index, shape, len(self.materials), "materials")
@@ -111,7 +111,8 @@ class Mesh(nn.Module):
 
     def with_material(self, change: Callable[[Any], Any]) -> "Mesh":
         changed = [change(member) for member in self.materials]
-        return Mesh(**self.config() | {"material": changed if len(changed) > 1 else changed[0]})
+        material = changed if len(changed) > 1 else changed[0]
+        return Mesh(self.vertices, self.faces, material, self.uv, self.normals, self.material_index)
 
     def geometry(self) -> Iterable[Tensor]:
         return [self.vertices]

@@ -13,7 +13,9 @@ from wrender.ops._bridge import _convert
 
 def record(kind: Any, members: Mapping[str, Any]) -> Any:
     """One struct, ready for any number of launches."""
-    return _convert(members, kind)
+    struct = _convert(members, kind)
+    vars(struct)["members"] = members  # A struct only points to its tensors, and would not keep them alive.
+    return struct
 
 
 def room_for(kind: Any, shape: tuple[int, ...], device: torch.device) -> Tensor:
@@ -33,5 +35,5 @@ def records(kind: Any, members: Sequence[Mapping[str, Any]], device: torch.devic
     structs = [record(kind, each) for each in members]
     packed = bytearray(b"".join(bytes(struct.__ctype__()) for struct in structs))
     array = as_array(kind, torch.frombuffer(packed, dtype=torch.uint8).view(len(structs), -1).to(device))
-    array.members = structs  # They keep the tensors alive to which the bytes point.
+    array.members = members
     return array

@@ -35,9 +35,9 @@ class Thing:
         self.owner, self.look, self.wrap, self.first_vertex = owner, look, wrap, first_vertex
         self.constants = {name: value for name, value in look.items() if is_constant(value, CHANNELS[name])}
         varying = {name: value for name, value in look.items() if name not in self.constants}
-        self.tables = {
-            n: owner.as_table(n, v) for n, v in varying.items() if isinstance(owner, Mesh) and not callable(v)
-        }  # type: ignore[arg-type]
+        self.tables: dict[str, Tensor] = {}
+        if isinstance(owner, Mesh):
+            self.tables = {name: owner.as_table(name, x) for name, x in varying.items() if isinstance(x, Tensor)}
         self.deferred = {name: value for name, value in varying.items() if name not in self.tables}
         emitted = look.get("emission", look.get("color", 0))
         self.emits = callable(emitted) or isinstance(emitted, Tensor) or bool(np.any(emitted))

@@ -119,7 +119,7 @@ class PathTracer:
         """Run a chunk's paths until all are done: from the beams or, with `resume=1`, from the queue."""
         job = self.job(chunk, 2 * torch.get_num_threads() if self.like.is_cpu else 1, **changes)
         arguments = self.beams._asdict(), queue, self.tape_members(tape), rows
-        answers = []
+        answers: list[Answer] = []
         while True:
             self.launch_lanes(self.kernels.trace, job, *arguments)
             waiting = [(i, thing, (queue["states"] == i).nonzero()[:, 0]) for i, thing in self.waits]
