@@ -4,7 +4,7 @@ import warp as wp
 
 from .ggx import distribution, on_sphere, reflection_pdf, sample_reflection, schlick, tangents, to_alpha, visibility
 from .hash_grid import mix, split
-from .precision import BELOW_ONE, HALF, ONE, PI, TAU, TWO, ZERO, Real, Vec2, Vec3
+from .precision import BELOW_ONE, HALF, ONE, PI, TWO, ZERO, Real, Vec2, Vec3
 
 wp.set_module_options({"enable_backward": False})
 
@@ -115,7 +115,7 @@ def sample_lobes(share: Real, roughness: Real, n: Vec3, wo: Vec3, u: Vec2) -> Ve
         local_wo = Vec3(wp.dot(s, wo), wp.dot(t, wo), wp.max(wp.dot(n, wo), ZERO))
         wi = sample_reflection(local_wo, to_alpha(roughness), Vec2(wp.min(u[0] / share, BELOW_ONE), u[1]))
     else:
-        wi = on_sphere(wp.sqrt((ONE - u[0]) / (ONE - share)), TAU * u[1])
+        wi = on_sphere(wp.sqrt((ONE - u[0]) / (ONE - share)), u[1])
     return s * wi[0] + t * wi[1] + n * wi[2]
 
 

@@ -9,12 +9,14 @@ continuous function of the densities, so its gradient can be given in full.
 import warp as wp
 
 from .density import Field, diagonal
+from .fast import least
 from .marching import Walk, begin_walk, next_sample
 from .precision import INFINITY, ONE, ZERO, Real, Vec3
 
 wp.set_module_options({"enable_backward": False})
 
 TRACE = 0.01  # Optical depth along the diagonal. A shield ends at this density, so that it has no kink at zero.
+HEAD_START = 4.0  # Steps. A ray passes through so much of its own surface, which the cells make bumpy.
 DENSEST = 100.0  # Optical depth of one interval. More would change nothing but the rounding of distances.
 
 
@@ -38,9 +40,16 @@ class Flight:
 
 
 @wp.func
-def begin_flight(field: Field, ray: Segment) -> tuple[Walk, Real]:
+def head_start(field: Field, volume: int, ray: Segment) -> Real:
+    return wp.where(ray.source == volume, Real(HEAD_START) * field.step, ZERO)
+
+
+@wp.func
+def begin_flight(field: Field, volume: int, ray: Segment) -> tuple[Walk, Real]:
     """The walk up to the segment's end, and how many intervals long that is."""
-    walk = begin_walk(field, ray.origin, ray.direction, ray.jitter)
+    skipped = head_start(field, volume, ray)
+    walk = begin_walk(field, ray.origin + ray.direction * skipped, ray.direction, ray.jitter)
+    walk.near = walk.near + skipped
     reach = Real(0.0)
     if walk.count > 0:
         reach = wp.clamp((ray.far - walk.near) / walk.length, ZERO, Real(walk.count))
@@ -61,13 +70,13 @@ def shield_at(field: Field, density: Real) -> Real:
 
 @wp.func
 def capped(walk: Walk, density: Real) -> Real:
-    return wp.min(density, Real(DENSEST) / walk.length)
+    return least(density, Real(DENSEST) / walk.length)
 
 
 @wp.func
 def fly(field: Field, volume: int, ray: Segment, limit: Real) -> Flight:
     """Sum optical depth along a segment, until it passes `limit`."""
-    walk, reach = begin_flight(field, ray)
+    walk, reach = begin_flight(field, volume, ray)
     shield = shield_in(ray, volume)
     flight = Flight()
     flight.distance = INFINITY
@@ -79,7 +88,7 @@ def fly(field: Field, volume: int, ray: Segment, limit: Real) -> Flight:
         if shield > ZERO:
             shield = wp.where(found > k, ZERO, wp.min(shield, shield_at(field, density)))
         density = capped(walk, density - shield)
-        depth = flight.depth + density * walk.length * wp.min(reach - Real(found), ONE)
+        depth = flight.depth + density * walk.length * least(reach - Real(found), ONE)
         if depth > limit:
             flight.distance = walk.near + Real(found) * walk.length + (limit - flight.depth) / density
             flight.sampled = walk.near + (Real(found) + ray.jitter) * walk.length

@@ -3,7 +3,7 @@
 import warp as wp
 
 from .density import Field, activate, level_slope, level_sum, to_cube
-from .flights import Segment, begin_flight, capped, shield_at, shield_in
+from .flights import Segment, begin_flight, capped, head_start, shield_at, shield_in
 from .hash_grid import corner_factors, corner_slopes, locate, weight_gradient
 from .marching import Walk, next_sample
 from .precision import HALF, ONE, ZERO, Real, Vec3
@@ -51,7 +51,7 @@ def pull_flight(
     No space is skipped: empty cells are owed their gradient too. What a shield takes off goes to its *anchor*, the
     sample that set it.
     """
-    walk, reach = begin_flight(field, ray)
+    walk, reach = begin_flight(field, volume, ray)
     shield = shield_in(ray, volume)
     anchor = to_cube(field, ray.origin)
     owed = Real(0.0)
@@ -91,7 +91,7 @@ def end_gradient(field: Field, volume: int, ray: Segment, pivot: Real) -> Vec3:
 
     With a pivot of zero the far end moves. Otherwise the origin does, and the pivot is the sample nearest the far end.
     """
-    walk, reach = begin_flight(field, ray)
+    walk, reach = begin_flight(field, volume, ray)
     if walk.count == 0:
         return Vec3()
     # A point at distance t moves by (lever + rate * t) times as much as the end.
@@ -119,7 +119,7 @@ def end_gradient(field: Field, volume: int, ray: Segment, pivot: Real) -> Vec3:
 
     end = walk.near + reach * walk.length
     leaves = end < ray.far * Real(0.9999)
-    if walk.near > ZERO:
+    if walk.near > head_start(field, volume, ray):
         shift = wp.where(pivot > ZERO and not leaves, pivot - ray.far, ZERO)
         total += face_slope(field, walk, ray, walk.near, ZERO) * (lever + rate * (walk.near + shift))
     if leaves:

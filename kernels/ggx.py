@@ -2,7 +2,8 @@
 
 import warp as wp
 
-from .precision import HALF, ONE, PI, TAU, TWO, ZERO, Real, Vec2, Vec3
+from .fast import most, on_circle
+from .precision import HALF, ONE, PI, TWO, ZERO, Real, Vec2, Vec3
 
 wp.set_module_options({"enable_backward": False})
 
@@ -45,16 +46,16 @@ def tangents(n: Vec3) -> tuple[Vec3, Vec3]:
 
 
 @wp.func
-def on_sphere(z: Real, phi: Real) -> Vec3:
-    radius = wp.sqrt(wp.max(ONE - z * z, ZERO))
-    return Vec3(radius * wp.cos(phi), radius * wp.sin(phi), z)
+def on_sphere(z: Real, turns: Real) -> Vec3:
+    around = on_circle(turns) * wp.sqrt(most(ONE - z * z, ZERO))
+    return Vec3(around[0], around[1], z)
 
 
 @wp.func
 def sample_reflection(wo: Vec3, alpha: Real, u: Vec2) -> Vec3:
     """Mirror `wo` in a visible normal, drawn by spherical caps (Dupuy and Benyoub 2023). The normal is +z."""
     stretched = wp.normalize(Vec3(alpha * wo[0], alpha * wo[1], wo[2]))
-    cap = on_sphere(ONE - u[0] * (ONE + stretched[2]), TAU * u[1]) + stretched
+    cap = on_sphere(ONE - u[0] * (ONE + stretched[2]), u[1]) + stretched
     h = wp.normalize(Vec3(alpha * cap[0], alpha * cap[1], cap[2]))
     return h * (TWO * wp.dot(wo, h)) - wo
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import warp as wp
 
+from .fast import least, most
 from .precision import ONE, ZERO, Real, Vec3
 
 wp.set_module_options({"enable_backward": False})
@@ -22,7 +23,7 @@ PRIME_Y = wp.uint32(2654435761)
 @wp.func
 def split(x: Real, cells: int) -> tuple[int, Real]:
     """Cell index and position inside that cell along one axis. Points outside [0, 1] move to the border."""
-    scaled = wp.clamp(x, ZERO, ONE) * Real(cells)
+    scaled = least(most(x, ZERO), ONE) * Real(cells)
     cell = wp.clamp(int(scaled), 0, cells - 1)
     return cell, scaled - Real(cell)
 

@@ -5,6 +5,7 @@ Row i and column j of an H x W map lie at theta = pi (i + 1/2) / H and phi = pi 
 
 import warp as wp
 
+from .fast import angle, least, most, on_circle
 from .hash_grid import mix
 from .precision import HALF, ONE, PI, TAU, TWO, ZERO, Real, Vec2, Vec3
 
@@ -14,8 +15,8 @@ wp.set_module_options({"enable_backward": False})
 @wp.func
 def to_map(w: Vec3, turn: Real) -> Vec2:
     """Column and row of a direction, each from 0 to 1."""
-    u = HALF - (wp.atan2(w[1], w[0]) - turn) / TAU
-    return Vec2(u - wp.floor(u), wp.atan2(wp.sqrt(w[0] * w[0] + w[1] * w[1]), w[2]) / PI)
+    u = HALF - (angle(w[1], w[0]) - turn) * (ONE / TAU)
+    return Vec2(u - wp.floor(u), angle(wp.sqrt(w[0] * w[0] + w[1] * w[1]), w[2]) * (ONE / PI))
 
 
 @wp.func
@@ -107,13 +108,13 @@ def invert(cdf: wp.array[Real], u: Real) -> tuple[int, Real]:
         half = size // 2
         low = wp.where(cdf[low + half] <= u, low + half, low)
         size -= half
-    return low, wp.clamp((u - cdf[low]) / (cdf[low + 1] - cdf[low]), ZERO, ONE)
+    return low, least(most((u - cdf[low]) / (cdf[low + 1] - cdf[low]), ZERO), ONE)
 
 
 @wp.func
 def tent(u: Real) -> Real:
     """An offset from -1 to 1, with the density of a linear interpolation's weight."""
-    return wp.where(u < HALF, wp.sqrt(TWO * u) - ONE, ONE - wp.sqrt(TWO * (ONE - u)))
+    return (ONE - wp.sqrt(TWO * least(u, ONE - u))) * wp.where(u < HALF, -ONE, ONE)
 
 
 @wp.func
@@ -126,9 +127,9 @@ def sample_map(table: Distribution, turn: Real, u: Vec2) -> tuple[Vec3, Vec2]:
     column, along = invert(table.columns[row], u[1])
     x = (Real(column) + HALF + tent(along)) / Real(table.columns.shape[1] - 1)
     y = (Real(row) + HALF + tent(down)) / Real(table.columns.shape[0])
-    phi = PI + turn - TAU * x
-    ring = wp.abs(wp.sin(PI * y))  # Folds back what lies beyond a pole
-    return Vec3(ring * wp.cos(phi), ring * wp.sin(phi), wp.cos(PI * y)), Vec2(x - wp.floor(x), y)
+    polar = on_circle(HALF * y)
+    around = on_circle(HALF + turn / TAU - x) * wp.abs(polar[1])  # Folds back what lies beyond a pole
+    return Vec3(around[0], around[1], polar[0]), Vec2(x - wp.floor(x), y)
 
 
 @wp.kernel

@@ -10,6 +10,7 @@ import warp as wp
 
 from .aiming import Aim, aim_from, emission_share, lamp_of, light_count, power_heuristic, sky_share
 from .disney import Material, tinted
+from .fast import FUSED
 from .flights import Segment
 from .lights import radiance_at
 from .precision import ONE, ZERO, Real, Vec2, Vec3
@@ -18,7 +19,7 @@ from .sobol import Dice, U, make_dice, roll
 from .surfaces import Point, leaving, point_at, textured
 from .world import EMISSION, GLOW, SURFACE, Hit, Look, World, intersect, part, transmittance
 
-wp.set_module_options({"enable_backward": False})
+wp.set_module_options(FUSED)
 
 BLOCK = 64  # Paths that a lane takes at a time
 TILE_BITS = 12  # So many bits of a beam's number share one Sobol sequence.

@@ -15,6 +15,7 @@ import warp as wp
 from .aiming import lamp_of, sky_share
 from .density import diagonal, to_cube
 from .disney import Material
+from .fast import FUSED
 from .flights import Segment, begin_flight
 from .flights_adjoint import add_slope_to_grid, density_in, end_gradient, pull_flight
 from .lights import footprint
@@ -59,7 +60,7 @@ from .world import (
     shaded_at_samples,
 )
 
-wp.set_module_options({"enable_backward": False})
+wp.set_module_options(FUSED)
 
 PROBED = 4.0  # c, as an optical depth along a volume's diagonal
 
@@ -80,6 +81,8 @@ class Pull:
     d_rows: wp.array[Row]  # Of each beam
     baseline: wp.array[Row]  # One row, which is typical of a collision
     moving_lamps: int
+    expected: wp.array[Real]  # Of each beam; a baseline for `d_origins`
+    nearest: Real  # The least distance that counts for `d_origins`
     sums: wp.array2d[wp.float64]  # A copy for each lane
     d_answers: wp.array2d[Look]  # By depth and path
     d_origins: wp.array[Vec3]  # Of each path's first ray, as it turns about the point at which it ends
@@ -280,9 +283,13 @@ def pull_back(first: int, world: World, job: Job, tape: Tape, pull: Pull) -> Non
             surplus = value - baseline_of(job, pull, d_row, v.path)
             pull_segment(world, ray, -surplus, hit, surplus, sums)
         if depth == 0 and pull.d_origins.shape[0] > 0:
-            d_origin = -ends_gradient(world, ray, hit.distance) * value
+            surplus = value - pull.expected[job.first_beam + i // job.samples]
+            d_origin = -ends_gradient(world, ray, hit.distance) * surplus
             if hit.thing >= 0:
-                d_origin += across(d_wo, ray.direction) / hit.distance - ray.direction * d_row[SEEN_DEPTH]
+                d_origin += across(d_wo, ray.direction) / wp.max(hit.distance, pull.nearest)
+                # A camera that advances also swallows the smoke at its lens.
+                swallowed = wp.where(hit.distance < pull.nearest, surplus / pull.nearest, ZERO)
+                d_origin -= ray.direction * (d_row[SEEN_DEPTH] + swallowed)
             pull.d_origins[i] = d_origin
         later = sent
         onward = ray.direction
@@ -308,7 +315,7 @@ def start_probes(
     for depth in range(tape.lengths[i]):
         for index in range(world.volumes.shape[0]):
             if world.volumes[index].gradient >= 0:
-                walk, reach = begin_flight(world.volumes[index].field, tape.vertices[depth, i].path.ray)
+                walk, reach = begin_flight(world.volumes[index].field, index, tape.vertices[depth, i].path.ray)
                 if reach > ZERO:
                     # A reservoir that stretches its number and uses it again
                     total += reach * walk.length
@@ -325,7 +332,7 @@ def start_probes(
     if probe.volume >= 0:
         path = tape.vertices[chosen[0], i].path
         field = world.volumes[probe.volume].field
-        walk, reach = begin_flight(field, path.ray)
+        walk, reach = begin_flight(field, probe.volume, path.ray)
         probe.ray = path.ray
         probe.interval = wp.min(int(u[1] * reach), walk.count - 1)
         probe.baseline = baseline_of(job, pull, pull.d_rows[job.first_beam + i // job.samples], path)

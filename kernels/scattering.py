@@ -43,7 +43,7 @@ def sample_phase(g: Real, wo: Vec3, u: Vec2) -> Vec3:
     """The usual inverse, multiplied out so that it does not divide by g."""
     x = TWO * u[0] - ONE
     cosine = x + g * (HALF * (x * x + Real(3.0)) + g * (x + HALF * g * (x * x - ONE)))
-    local = on_sphere(wp.clamp(cosine / ((ONE + g * x) * (ONE + g * x)), -ONE, ONE), TAU * u[1])
+    local = on_sphere(wp.clamp(cosine / ((ONE + g * x) * (ONE + g * x)), -ONE, ONE), u[1])
     s, t = tangents(wo)
     return s * local[0] + t * local[1] - wo * local[2]
 

@@ -1,6 +1,5 @@
 """Building the hierarchy that `triangles` traverses, top down with the binned surface area heuristic (Wald 2007)."""
 
-
 from typing import TypeAlias
 
 import warp as wp

@@ -6,7 +6,6 @@ unroll a `range`, and the compiler does not put unrolled lanes together again. F
 calls `cast_ray` should keep Warp's default optimisation level: level 3 unrolls them, and is 40% slower.
 """
 
-
 from typing import TypeAlias
 
 import warp as wp

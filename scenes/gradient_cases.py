@@ -17,11 +17,14 @@ from wrender.scenes.shapes import cloud, plane, sphere, torus
 from wrender.scenes.skies import sky
 from wrender.transport.scene import Scene
 
+BOUNCES = 4
+
 
 class OpCase(NamedTuple):
     name: str
     function: Callable[..., Any]
     tensors: dict[str, Tensor]
+    step: float | None = None
 
 
 def op_cases(device: torch.device) -> Iterator[OpCase]:
@@ -48,10 +51,10 @@ def op_cases(device: torch.device) -> Iterator[OpCase]:
     yield OpCase("accumulate", lambda w, v: ops.accumulate(w, v, offsets), weights | {"values": rand(10, 3)})
 
     def drawn_sum(w: Tensor, values: Tensor = rand(10)) -> Tensor:  # noqa: B008
-        draws = ops.draw_samples(w, offsets, torch.rand(3, 4096).to(w))
+        draws = ops.draw_samples(w, offsets, torch.rand(3, 2**16).to(w))
         return (draws.weights * values[draws.indices]).sum(1)
 
-    yield OpCase("draw_samples", drawn_sum, weights)
+    yield OpCase("draw_samples", drawn_sum, weights, step=0.04)
     layout = ops.HashLayout([2, 7], max_rows=64)
     hashed = {"points": rand(12, 3), "table": rand(layout.rows, 2)}
     yield OpCase("hash_encode", lambda p, t: ops.hash_encode(p, t, layout), hashed)
@@ -91,19 +94,19 @@ def render_cases(device: torch.device) -> Iterator[RenderCase]:
     def meshes(paint: Disney, *lights: EnvMap | PointLight) -> Scene:
         return Scene([floor, *(shape.with_material(lambda _: paint) for shape in shapes)], lights or [light])
 
-    def mesh_case(name: str, paint: Callable[[Tensor], Disney], value: float = 0.5, spp: int = 64) -> RenderCase:
-        return RenderCase(name, value, 0.04, lambda x: meshes(paint(x)), spp=spp)
+    def mesh_case(name: str, paint: Callable[[Tensor], Disney], step: float = 0.12, spp: int = 128) -> RenderCase:
+        return RenderCase(name, 0.5, step, lambda x: meshes(paint(x)), spp=spp)
 
     yield mesh_case("albedo", lambda x: Disney(x * pattern[2, 5]))
     yield mesh_case("albedo texture", lambda x: Disney(x * pattern))
     yield mesh_case("albedo callable", lambda x: Disney(lambda p: (4 * x * p).sigmoid()))
-    yield mesh_case("roughness", lambda x: Disney(0.9, x * (0.5 + pattern[..., 0]), 1.0), spp=256)
-    yield mesh_case("metalness", lambda x: Disney((0.9, 0.6, 0.3), 0.6, x), spp=256)
-    yield mesh_case("specular weight", lambda x: Disney(0.1, 0.5, specular=x), spp=256)
+    yield mesh_case("roughness", lambda x: Disney(0.9, x * (0.5 + pattern[..., 0]), 1.0), 0.06, 512)
+    yield mesh_case("metalness", lambda x: Disney((0.9, 0.6, 0.3), 0.6, x), 0.2)
+    yield mesh_case("specular weight", lambda x: Disney(0.1, 0.5, specular=x), 0.2)
     up, tilt = torch.tensor([[0.0, 0, 1], [0, 1, 0]], device=device)
-    yield mesh_case("normal map", lambda x: Disney(0.7, normal_map=up + x * pattern * tilt), 0.3, 256)
+    yield mesh_case("normal map", lambda x: Disney(0.7, normal_map=up + x * pattern * tilt), 0.15, 256)
     yield mesh_case("emission", lambda x: Disney(0.3, emission=x * pattern))
-    yield RenderCase("environment map", 0.5, 0.04, lambda x: meshes(grey, EnvMap(0.2 + x * pattern)))
+    yield RenderCase("environment map", 0.5, 0.2, lambda x: meshes(grey, EnvMap(0.2 + x * pattern)))
     yield RenderCase("point light's intensity", 9, 1, lambda x: meshes(grey, light, PointLight((1, -2, 2), x)))
 
     def smoke(density: Any, medium: Medium | None = None, *others: Any, lamp: PointLight | None = None) -> Scene:
@@ -113,16 +116,16 @@ def render_cases(device: torch.device) -> Iterator[RenderCase]:
         distance = (points * points.new_tensor([1, 1, 1.3])).norm(dim=-1)
         return Volume(60 * (12 * (radius - distance)).sigmoid() ** 3, (-1, 1), Disney((0.7, 0.3, 0.1), 0.6))
 
-    yield RenderCase("medium's albedo", 0.6, 0.04, lambda x: smoke(8 * puffs, Medium(x * (0.5 + pattern[2, 5]))))
-    yield RenderCase("medium's anisotropy", 0.3, 0.06, lambda x: smoke(4 * puffs, Medium(0.9, x)), spp=256)
-    yield RenderCase("medium's density", 4, 0.4, lambda x: smoke(x * puffs, Medium(0.4), floor), spp=256)
-    yield RenderCase("soft surface's density", 0.6, 0.02, lambda x: Scene([solid(x), floor], [light]), spp=256)
+    yield RenderCase("medium's albedo", 0.5, 0.1, lambda x: smoke(8 * puffs, Medium(x * (0.5 + pattern[2, 5]))))
+    yield RenderCase("medium's anisotropy", 0.3, 0.1, lambda x: smoke(4 * puffs, Medium(0.9, x)), spp=256)
+    yield RenderCase("medium's density", 4, 0.6, lambda x: smoke(x * puffs, Medium(0.4), floor))
+    yield RenderCase("soft surface's density", 0.6, 0.04, lambda x: Scene([solid(x), floor], [light]), spp=256)
 
     def blob(x: Tensor) -> Scene:
         density = lambda p: 9 * (-(p / x).square().sum(-1)).exp()  # noqa: E731
         return Scene([Volume(density, (-1, 1), Medium(0.3), resolution=20), floor], [light])
 
-    yield RenderCase("callable density", 0.4, 0.02, blob, spp=256)
+    yield RenderCase("callable density", 0.4, 0.04, blob)
     yield RenderCase(
         "point light's position",
         0.5,
@@ -138,13 +141,16 @@ def render_cases(device: torch.device) -> Iterator[RenderCase]:
     yield RenderCase("glow's colour", 0.5, 0.04, lambda x: glow(4 * puffs, x * points.abs()), spp=None)
 
     def moved(x: Tensor, size: int) -> Camera:
-        return _camera(size, (0.6 + 0.3 * x, -3.6 + x, 1.7))
+        return _camera(size, (0.6 + 0.3 * x, -3.6 + x, 1.7 - 0.4 * x))
 
     def zoomed(x: Tensor, size: int) -> Camera:
         return _camera(size, fov_deg=x)
 
-    glowing, lit = glow(4 * puffs), Scene([solid(0.7), Volume(3 * puffs, (-1.2, 1.2), Medium(0.5))], [light])
+    glowing, lit = (
+        glow(4 * puffs),
+        Scene([solid(0.5), Volume(3 * cloud(12), (-1.2, 1.2), Medium(0.3))], [EnvMap(0.5 + pattern)]),
+    )
     yield RenderCase("camera's pose, glow", 0.0, 0.01, lambda _: glowing, moved, None)
-    yield RenderCase("camera's pose, scattering", 0.0, 0.08, lambda _: lit, moved, 256)
+    yield RenderCase("camera's pose, scattering", 0.0, 0.15, lambda _: lit, moved, 256)
     yield RenderCase("focal length, glow", 36, 0.1, lambda _: glowing, zoomed, None)
-    yield RenderCase("focal length, scattering", 36, 0.8, lambda _: lit, zoomed, 256)
+    yield RenderCase("focal length, scattering", 36, 1.5, lambda _: lit, zoomed, 128)

@@ -1,9 +1,7 @@
 import json
-import runpy
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +9,8 @@ from folders import write_tensoir
 from PIL import Image
 
 import wrender as wr
-from wrender.cli import main
+from wrender.cli import gradcheck, main
+from wrender.transport.snapshot import Snapshot
 
 
 @pytest.fixture(scope="module")
@@ -130,8 +129,21 @@ def test_the_demo_writes_its_sheet_and_turntable(wrender, tmp_path):
     assert wr.load(tmp_path / "demo-run").has_materials
 
 
-def test_the_example_runs(tmp_path):
-    example = runpy.run_path(Path(__file__).parents[1] / "examples" / "relight.py")
-    example["main"](tmp_path / "relit.png", minutes=0.05, size=24)
+def test_gradcheck_prints_its_table_and_draws_derivatives(wrender, tmp_path, capsys):
+    assert wrender("gradcheck", "--only", "glow", "--out", tmp_path / "check.png") == 0
+    assert wrender("gradcheck", "--only", "ops.") == 0
 
-    assert wr.read_image(tmp_path / "relit.png").shape == (48, 72, 3)
+    printed = capsys.readouterr().out
+    assert "render: glow's density" in printed and "ops.disney_eval: roughness" in printed
+    assert printed.count("pass, 0 too noisy to tell, 0 fail") == 2
+    assert Image.open(tmp_path / "check.png").width > 600
+    assert wrender("gradcheck", "--only", "no such name") == 1
+
+
+def test_gradcheck_fails_on_a_planted_error(wrender, tmp_path, monkeypatch, capsys):
+    gradients = Snapshot.gradients
+    monkeypatch.setattr(Snapshot, "gradients", lambda *arguments: [1.05 * g for g in gradients(*arguments)])
+    monkeypatch.setattr(gradcheck, "_DRAWN_SIDE", 2)
+
+    assert wrender("gradcheck", "--only", "albedo texture", "--out", tmp_path / "check.png") == 1
+    assert "1 fail" in capsys.readouterr().out

@@ -110,14 +110,6 @@ def test_a_tensor_put_in_later_gets_its_gradient_in_every_layer_and_render(devic
     assert albedo.grad.item() == pytest.approx(11, abs=0.03)
 
 
-def test_gradients_that_render_cannot_give_are_errors():
-    scene = wr.Scene([wr.Volume(torch.ones(2, 2, 2, requires_grad=True), BOX, color=1.0)])
-    with pytest.raises(NotImplementedError, match="density requires a gradient"):
-        wr.render(scene, spot((0, 0, 3)))
-    with pytest.raises(NotImplementedError, match="cameras"):
-        wr.render(wr.Scene([slab(1.0, 0, 1, 0.5)]), spot(torch.tensor([0.0, 0, 3], requires_grad=True)))
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [

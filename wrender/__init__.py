@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from wrender import ops, scenes
     from wrender.datasets.dataset import Dataset
     from wrender.datasets.loading import load_dataset
+    from wrender.evaluation.derivatives import derivative_images
     from wrender.evaluation.gradients import check_gradients
     from wrender.evaluation.scoring import evaluate
     from wrender.fitting.fit import fit
@@ -33,6 +34,7 @@ __all__ = [
     "Scene",
     "Volume",
     "check_gradients",
+    "derivative_images",
     "evaluate",
     "fit",
     "load",
@@ -49,6 +51,7 @@ __all__ = [
 _HOMES = {
     "datasets.dataset": ["Dataset"],
     "datasets.loading": ["load_dataset"],
+    "evaluation.derivatives": ["derivative_images"],
     "evaluation.gradients": ["check_gradients"],
     "evaluation.scoring": ["evaluate"],
     "fitting.fit": ["fit"],

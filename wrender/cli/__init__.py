@@ -18,6 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 "render": commands.render,
                 "relight": commands.relight,
                 "eval": commands.evaluate,
+                "gradcheck": commands.gradcheck,
             },
             prog="wrender",
             description="Recover geometry, materials and light from posed photos, and relight the object.",

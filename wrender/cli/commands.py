@@ -184,3 +184,16 @@ def evaluate(
     rows = [[picture for pair in pairs for picture in pair] for pairs in report.pictures.values()]
     write_sheet(out / "eval.png", rows, ["ours", "truth"] * (len(rows[0]) // 2), list(report.pictures))
     print(f"Wrote {out / 'eval.json'} and {out / 'eval.png'}")
+
+
+def gradcheck(out: Path = Path("gradcheck.png"), only: str = "", device: str | None = None) -> None:
+    """Compare the gradient of every op, and of every kind of parameter of render, with finite differences.
+
+    Args:
+        out: The picture of some derivatives, beside their finite differences.
+        only: Run only the checks that have this in their name, such as ops or density.
+        device: cpu or cuda; by default CUDA where there is one.
+    """
+    from wrender.cli.gradcheck import run_gradcheck
+
+    run_gradcheck(out, only, device)

@@ -12,15 +12,15 @@ from wrender.fitting.learned_light import LearnedLight, tint
 from wrender.fitting.pixels import OPAQUE
 from wrender.fitting.radiance_stage import RadianceStage
 from wrender.fitting.sampler import PixelSampler
+from wrender.fitting.scattering import aimed_light, bounce, escaped_light
 from wrender.fitting.stage import Loss, Stage
+from wrender.fitting.world import Surface, World
 from wrender.io.color import to_linear
 from wrender.model.lights import EnvMap
 from wrender.model.materials import Finish, ScaledAlbedo
 from wrender.model.surface_fields import MaterialField
 from wrender.model.volume import Volume
-from wrender.fitting.scattering import aimed_light, bounce, escaped_light
 from wrender.transport.scene import Scene
-from wrender.fitting.world import Surface, World
 
 _DIRECTIONS = 4  # Aimed at the light, and as many drawn from the BRDF, for each shading point
 _FIRST_PIXELS, _MOST_PIXELS = 1024, 3072

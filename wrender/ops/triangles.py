@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from wrender.ops._bridge import kernels, launch
+from wrender.ops._bridge import eager, kernels, launch
 from wrender.ops._checks import broadcast, check, refuse_gradient
 
 MAX_FACES = 2**24  # Keeps the tree's arrays within Warp's 32-bit sizes.
@@ -37,6 +37,7 @@ class Hits(NamedTuple):
     barycentrics: Tensor  # (..., 2), u and v; zero for a miss
 
 
+@eager
 def triangle_tree(vertices: Tensor, faces: Tensor) -> TriangleTree:
     """Prepare a mesh for `cast_rays`.
 

@@ -41,6 +41,11 @@ def _marched_field(volume: Volume, like: Tensor) -> ops.DensityField:
     return volume.field(like)
 
 
+def _usual_steps(field: ops.DensityField) -> float:
+    """Along twice the box's mean chord, which is four times its volume over its area."""
+    return 4 / sum(1 / (b - a) for a, b in zip(*field.bounds, strict=True)) / field.step
+
+
 class EmissionMarcher:
     """Sums rays spread over each beam or, without a seed, the one through its centre."""
 
@@ -51,7 +56,7 @@ class EmissionMarcher:
         check_finite(**{name: light.texels.to(like) for name, light in skies.items()})
         self.skies = list(skies.values()) if show_sky else []
         steps = (
-            _SHELL_SAMPLES if isinstance(volume.density, ShellDensity) else math.dist(*field.bounds) / field.step
+            _SHELL_SAMPLES if isinstance(volume.density, ShellDensity) else _usual_steps(field)
             for volume, field in zip(self.volumes, self.fields, strict=True)
         )
         self.chunk_size = max(1, int(_SAMPLES[like.device.type] / max(sum(steps), _SHELL_SAMPLES)))
@@ -72,10 +77,10 @@ class EmissionMarcher:
             math.inf if volume.is_callable else SHELL_DEPTH if isinstance(volume.color, RadianceField) else OPAQUE_DEPTH
         )
         samples = ops.march(self.fields[index], origins, directions, jitter=jitter, max_depth=depth)
-        if not volume.is_callable or len(samples.rays) == 0:
+        if not volume.is_callable:
             return samples
         density = volume.density_at(samples.positions)
-        if not 0 <= density.min() <= density.max() < math.inf:
+        if not ((density >= 0) & density.isfinite()).all():
             raise ValueError("the result of density must be finite and not negative; pass it through softplus or exp")
         return samples._replace(density=density)
 

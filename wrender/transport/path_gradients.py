@@ -38,10 +38,10 @@ class Pullback:
         size = max(tracer.snapshot.size, 1)
         self.lanes = max(1, min(torch.get_num_threads(), _COPIED_NUMBERS // size)) if tracer.like.is_cpu else 1
         self.sums = tracer.like.new_zeros(self.lanes, size, dtype=torch.float64)
-        self.members = {"d_rows": d_rows, "baseline": baseline, "sums": self.sums}
-        self.members["moving_lamps"] = int(tracer.snapshot.moving_lamps)  # type: ignore[assignment]
+        self.members: dict[str, Any] = {"d_rows": d_rows, "baseline": baseline, "sums": self.sums}
+        self.members["moving_lamps"] = int(tracer.snapshot.moving_lamps)
 
-    def add(self, chunk: Chunk, tape: Tape, **wanted: Tensor) -> None:
+    def add(self, chunk: Chunk, tape: Tape, **wanted: Tensor | float) -> None:
         """`wanted` are further members of the kernels' `Pull` to fill."""
         tracer, members, taped = self.tracer, self.members | wanted, self.tracer.tape_members(tape)
         job, probed = tracer.job(chunk, self.lanes), tracer.snapshot.probed and self.members["baseline"] is not None
@@ -121,4 +121,10 @@ def scene_gradient(tracer: PathTracer, picture: Tensor) -> Tensor:
     def replayed(chunk: Chunk) -> Tensor:
         return checkpoint(taped, chunk, use_reentrant=False)
 
-    return mean_over_chunks(replayed, len(picture), tracer.spp, tracer.taped_chunk_size)
+    zeros = mean_over_chunks(replayed, len(picture), tracer.spp, tracer.taped_chunk_size)
+    if zeros.requires_grad:
+        return zeros
+    # No path met a callable that has a gradient. Theirs is then zero, and `backward` must still work.
+    somewhere = picture.new_tensor([[0.48, 0.6, 0.64]])
+    looks = (thing.answer(snapshot.looks[index], somewhere, somewhere) for index, thing in tracer.waits)
+    return zeros + sum(look[:0].sum() for look in looks)

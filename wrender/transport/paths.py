@@ -15,9 +15,7 @@ from wrender.transport.snapshot import Snapshot
 
 ROW_WIDTH = 17  # Of the kernels' `Row`
 _BLOCK = 64  # The kernels' `BLOCK`
-# Paths in a chunk. A chunk that waits for torch takes a dozen launches, and is larger to pay for them.
-_PATHS = {"cpu": 2**16, "cuda": 2**22}
-_WAITING_PATHS = {"cpu": 2**18, "cuda": 2**22}
+_PATHS = {"cpu": 2**16, "cuda": 2**22}  # In a chunk
 _TAPED_VERTICES = {"cpu": 2**18, "cuda": 2**23}
 
 
@@ -58,7 +56,7 @@ class PathTracer:
 
     def mean(self) -> Tensor:
         """Shape (beams, ROW_WIDTH)."""
-        size = (_WAITING_PATHS if self.waits else _PATHS)[self.device.type]
+        size = _PATHS[self.device.type]
         return mean_over_chunks(lambda chunk: chunk.sum(self.trace(chunk)[0]), len(self.beams.numbers), self.spp, size)
 
     def narrowed(self, chunk: Chunk) -> "PathTracer":

@@ -1,5 +1,6 @@
 """`render`: choose an integrator, and give its result a gradient from other random numbers."""
 
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from wrender.model.beams import Beams
 from wrender.model.mesh import Mesh
 from wrender.model.values import as_like, may_need_gradient
+from wrender.ops._bridge import eager
 from wrender.ops._checks import broadcast, needs_gradient, refuse_gradient
 from wrender.transport import layers
 from wrender.transport.camera_gradients import camera_gradient
@@ -21,7 +23,7 @@ from wrender.transport.layers import Layers
 from wrender.transport.path_gradients import scene_gradient
 from wrender.transport.paths import PathTracer
 from wrender.transport.scene import Scene
-from wrender.transport.snapshot import MOVES_EDGES, USE_A_VOLUME, Snapshot
+from wrender.transport.snapshot import MOVES_EDGES, Snapshot
 from wrender.transport.views import View, Viewed, look_through
 
 DEFAULT_SPP, MAX_SPP, MAX_BOUNCES = 64, 2**20, 1024
@@ -37,7 +39,7 @@ def _traced(scene: Scene, viewed: Viewed, spp: int, bounces: int, show_sky: bool
     if not viewed.cameras:
         refuse_gradient("bare rays have none where light scatters; render a Camera, which has", rays=frames)
     if any(isinstance(member, Mesh) for member in scene.objects):
-        refuse_gradient(f"{MOVES_EDGES}; {USE_A_VOLUME}", camera=frames)
+        refuse_gradient(MOVES_EDGES, camera=frames)
     snapshot = Snapshot(scene, frames.new_empty(0))
     tracer = PathTracer(
         snapshot, Beams(frames.detach(), viewed.beams.numbers), spp, bounces, show_sky, seeds.getrandbits(32)
@@ -48,7 +50,7 @@ def _traced(scene: Scene, viewed: Viewed, spp: int, bounces: int, show_sky: bool
     if snapshot.tensors or (torch.is_grad_enabled() and any(t.may_need_gradient_in_torch for t in snapshot.things)):
         rows = rows + scene_gradient(other, picture)
     if needs_gradient(frames):
-        rows = rows + camera_gradient(other, viewed.cameras)
+        rows = rows + camera_gradient(other, picture, viewed.cameras)
     return rows
 
 
@@ -70,6 +72,7 @@ def _marched(scene: Scene, viewed: Viewed, spp: int | None, show_sky: bool, seed
     return picture + (replay - replay.detach())
 
 
+@eager
 def render(
     scene: Scene,
     camera: View,
@@ -106,14 +109,11 @@ def render(
     seeds = random.Random(int(torch.randint(2**62, ())) if seed is None else int(seed))
 
     def integrate(bounces: int) -> Tensor:
-        if len(frames) == 0:  # Its gradients are zero, but `backward` should still work.
-            held = [x.flatten()[:0].sum().to(frames) for x in (frames, *scene.parameters(), *scene.buffers())]
-            return frames.new_zeros(*viewed.shape, layers.COLUMNS) + sum(held)
         if scene.has_materials:
             rows = _traced(scene, viewed, spp or DEFAULT_SPP, bounces, show_sky, seeds)
         else:
             rows = _marched(scene, viewed, spp, show_sky, seeds)
-        return rows.view(*viewed.shape, rows.shape[1])
+        return rows[: math.prod(viewed.shape)].view(*viewed.shape, rows.shape[1])
 
     out = Layers.of(integrate(bounces))
     if background is None:

@@ -1,5 +1,6 @@
 """A scene as the path tracer's kernels read it. A snapshot lasts for one render, so nothing in it goes stale."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -22,8 +23,10 @@ from wrender.transport.looks import Thing, constant_looks, describe_things
 from wrender.transport.scene import Scene
 from wrender.transport.triangles import describe_meshes, mesh_things
 
-MOVES_EDGES = "it would move the silhouette or shadow edge of a mesh, and that part of a gradient is missing"
-USE_A_VOLUME = "make the object a wr.Volume, whose edges have gradients"
+MOVES_EDGES = (
+    "moving it would move a mesh's silhouette or shadow edge, and that part of the gradient cannot be given "
+    "(a wr.Volume in place of the mesh has gradients for its edges)"
+)
 _MAX_GRADIENT = 2**31 - 1
 _distribution = remembered(lambda texels, like: ops.envmap_distribution(texels.to(like), above=AIM_ABOVE))
 
@@ -43,16 +46,17 @@ class Snapshot:
         tensors: Those that need a gradient. The kernels' `Sums` hold their gradients end to end, in this order.
         all_lobes: Whether a gradient needs the derivatives of the BRDF.
         probed: Whether a density needs a gradient.
+        step: The shortest of the volumes' marching steps.
     """
 
     def __init__(self, scene: Scene, like: Tensor) -> None:
-        self.like, self.size = like, 0
+        self.like, self.size, self.step = like, 0, math.inf
         self.tensors: list[Tensor] = []
         self._read: dict[str, Tensor] = {}
         volumes = [member for member in scene.objects if isinstance(member, Volume)]
         meshes = [member for member in scene.objects if isinstance(member, Mesh)]
         for mesh in meshes:
-            refuse_gradient(f"{MOVES_EDGES}; {USE_A_VOLUME}", vertices=mesh.vertices)
+            refuse_gradient(MOVES_EDGES, vertices=mesh.vertices)
             if mesh.uv is not None:
                 refuse_gradient("it has none; use a callable of the position as the material", uv=mesh.uv)
             if mesh.normals is not None:
@@ -102,6 +106,7 @@ class Snapshot:
                 density=volume.density.grid.table,
             )
         field = volume.field(self.like)
+        self.step = min(self.step, field.step)
         if not needs_gradient(field.table):
             return {"field": field.as_struct(), "gradient": -1}
         self.probed = True
@@ -125,7 +130,7 @@ class Snapshot:
         self.moving_lamps = any(map(needs_gradient, positions))
         self.all_lobes |= self.moving_lamps
         for position in positions if has_meshes else ():
-            refuse_gradient(f"{MOVES_EDGES}; {USE_A_VOLUME}", **{"a point light's position": position})
+            refuse_gradient(MOVES_EDGES, **{"a point light's position": position})
         intensities = [as_like(lamp.intensity, self.like).expand(3) for lamp in lamps]
         rows = [torch.stack(pair) for pair in zip(positions, intensities, strict=True)]
         return torch.stack(rows) if rows else self.like.new_empty(0, 2, 3)

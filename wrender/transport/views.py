@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from wrender.model.beams import Beams
@@ -16,7 +17,7 @@ View = Camera | Sequence[Camera] | Rays | tuple[Tensor, Tensor]
 
 
 class Viewed(NamedTuple):
-    beams: Beams  # In the scene's precision and on its device
+    beams: Beams  # In the scene's precision and on its device. An empty view has one, so that `backward` works.
     shape: tuple[int, ...]  # Of the result's leading dimensions
     cameras: list[Camera]  # Empty for bare rays
 
@@ -36,7 +37,9 @@ def _of_rays(scene: Scene, origins: Tensor, directions: Tensor) -> Viewed:
     lengths = rays.directions.detach().norm(dim=1)
     if not (rays.origins.isfinite().all() & (lengths.isfinite() & (lengths > 0)).all()):
         raise ValueError("origins and directions must be finite, and no direction may be zero")
-    return Viewed(Beams.of_rays(rays), shape, [])
+    return Viewed(
+        Beams.of_rays(rays if len(lengths) else Rays(*(F.pad(x, (0, 0, 0, 1), value=1) for x in rays))), shape, []
+    )
 
 
 def _of_cameras(scene: Scene, cameras: Sequence[Camera], batch: tuple[int, ...]) -> Viewed:
@@ -47,7 +50,7 @@ def _of_cameras(scene: Scene, cameras: Sequence[Camera], batch: tuple[int, ...])
     like = scene.blank(cameras[0].to_world if cameras else None)
     cameras = [camera.to(like.device, like.dtype) for camera in cameras]
     each = [Beams.of_camera(camera, index) for index, camera in enumerate(cameras)]
-    each = each or [Beams.of_rays(Rays(*like.new_empty(2, 0, 3)))]
+    each = each or [Beams.of_rays(Rays(*like.new_ones(2, 1, 3)))]
     beams = each[0] if len(each) == 1 else Beams(*map(torch.cat, zip(*each, strict=True)))
     return Viewed(beams, batch + sizes[0], cameras)
 
