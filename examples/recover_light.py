@@ -27,7 +27,8 @@ def main(path: Path = Path("light.png"), steps: int = 400, size: int = 128) -> f
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     for _ in range(steps):
         optimiser.zero_grad()
-        ((pictures(logarithm.exp(), spp=2) - photos) / (photos + 0.1)).square().mean().backward()
+        error = ((pictures(logarithm.exp(), spp=2) - photos) / (photos + 0.1)).square().mean()
+        (error + 0.01 * logarithm.diff(dim=1).abs().mean()).backward()  # The photos cannot resolve the poles' texels.
         optimiser.step()
         schedule.step()
 

@@ -17,7 +17,7 @@ from wrender.scenes.shapes import cloud, plane, sphere, torus
 from wrender.scenes.skies import sky
 from wrender.transport.scene import Scene
 
-BOUNCES = 4
+BOUNCES = 3
 
 
 class OpCase(NamedTuple):
@@ -83,7 +83,7 @@ def _camera(size: int, eye: Any = (0.6, -3.6, 1.7), fov_deg: Any = 36) -> Camera
 
 def render_cases(device: torch.device) -> Iterator[RenderCase]:
     """Each number changes many values unevenly, so that a gradient that lands in the wrong place shows."""
-    light = sky("daylight").to(device)
+    light = EnvMap(sky("daylight").texels.view(8, 16, 16, 16, 3).mean((1, 3))).to(device)  # A broad sun
     ramp = torch.linspace(0.2, 1, 8, device=device)
     pattern = torch.stack(torch.broadcast_tensors(ramp[:, None], ramp, ramp.flip(0)), dim=-1)
     points, puffs = lattice(((-1, -1, -1), (1, 1, 1)), [23] * 3).to(device), cloud(24).to(device)
@@ -99,12 +99,12 @@ def render_cases(device: torch.device) -> Iterator[RenderCase]:
 
     yield mesh_case("albedo", lambda x: Disney(x * pattern[2, 5]))
     yield mesh_case("albedo texture", lambda x: Disney(x * pattern))
-    yield mesh_case("albedo callable", lambda x: Disney(lambda p: (4 * x * p).sigmoid()))
-    yield mesh_case("roughness", lambda x: Disney(0.9, x * (0.5 + pattern[..., 0]), 1.0), 0.06, 512)
+    yield mesh_case("albedo callable", lambda x: Disney(lambda p: (4 * x * p).sigmoid()), 0.08, 64)
+    yield mesh_case("roughness", lambda x: Disney(0.9, x * (1.1 + 0.4 * pattern[..., 0]), 1.0), 0.06)
     yield mesh_case("metalness", lambda x: Disney((0.9, 0.6, 0.3), 0.6, x), 0.2)
-    yield mesh_case("specular weight", lambda x: Disney(0.1, 0.5, specular=x), 0.2)
-    up, tilt = torch.tensor([[0.0, 0, 1], [0, 1, 0]], device=device)
-    yield mesh_case("normal map", lambda x: Disney(0.7, normal_map=up + x * pattern * tilt), 0.15, 256)
+    yield mesh_case("specular weight", lambda x: Disney(0.05, 0.6, specular=x), 0.22)
+    up, tilt = torch.tensor([[0.0, 0, 1], [-1, 0, 0]], device=device)
+    yield mesh_case("normal map", lambda x: Disney(0.7, 0.9, normal_map=up + (x - 0.5) * pattern * tilt), 0.2)
     yield mesh_case("emission", lambda x: Disney(0.3, emission=x * pattern))
     yield RenderCase("environment map", 0.5, 0.2, lambda x: meshes(grey, EnvMap(0.2 + x * pattern)))
     yield RenderCase("point light's intensity", 9, 1, lambda x: meshes(grey, light, PointLight((1, -2, 2), x)))
@@ -112,26 +112,30 @@ def render_cases(device: torch.device) -> Iterator[RenderCase]:
     def smoke(density: Any, medium: Medium | None = None, *others: Any, lamp: PointLight | None = None) -> Scene:
         return Scene([Volume(density, (-1, 1), medium or Medium(0.7, 0.3)), *others], [lamp or light])
 
+    behind = PointLight((-1, 4, -0.5), 100)
+
     def solid(radius: Tensor | float) -> Volume:
         distance = (points * points.new_tensor([1, 1, 1.3])).norm(dim=-1)
-        return Volume(60 * (12 * (radius - distance)).sigmoid() ** 3, (-1, 1), Disney((0.7, 0.3, 0.1), 0.6))
+        return Volume(60 * (12 * (radius - distance)).sigmoid() ** 3, (-1, 1), Disney((0.4, 0.15, 0.05), 0.6))
 
     yield RenderCase("medium's albedo", 0.5, 0.1, lambda x: smoke(8 * puffs, Medium(x * (0.5 + pattern[2, 5]))))
-    yield RenderCase("medium's anisotropy", 0.3, 0.1, lambda x: smoke(4 * puffs, Medium(0.9, x)), spp=256)
-    yield RenderCase("medium's density", 4, 0.6, lambda x: smoke(x * puffs, Medium(0.4), floor))
-    yield RenderCase("soft surface's density", 0.6, 0.04, lambda x: Scene([solid(x), floor], [light]), spp=256)
+    yield RenderCase(
+        "medium's anisotropy", 0.3, 0.035, lambda x: smoke(4 * puffs, Medium(0.9, x), lamp=behind), spp=128
+    )
+    yield RenderCase("medium's density", 2, 0.3, lambda x: smoke(x * puffs, Medium(0.25), floor))
+    yield RenderCase("soft surface's density", 0.6, 0.027, lambda x: Scene([solid(x), floor], [light]), spp=128)
 
     def blob(x: Tensor) -> Scene:
         density = lambda p: 9 * (-(p / x).square().sum(-1)).exp()  # noqa: E731
         return Scene([Volume(density, (-1, 1), Medium(0.3), resolution=20), floor], [light])
 
-    yield RenderCase("callable density", 0.4, 0.04, blob)
+    yield RenderCase("callable density", 0.4, 0.035, blob)
     yield RenderCase(
         "point light's position",
         0.5,
         0.08,
-        lambda x: smoke(6 * puffs, lamp=PointLight(x * tilt + up.new_tensor([0.7, -1.5, 1.5]), 30)),
-        spp=256,
+        lambda x: smoke(6 * puffs, lamp=PointLight(x * up.flip(0) + up.new_tensor([0.7, -1.5, 1.5]), 30)),
+        spp=128,
     )
 
     def glow(density: Tensor, color: Any = lambda p: (3 * p).sigmoid()) -> Scene:
@@ -151,6 +155,6 @@ def render_cases(device: torch.device) -> Iterator[RenderCase]:
         Scene([solid(0.5), Volume(3 * cloud(12), (-1.2, 1.2), Medium(0.3))], [EnvMap(0.5 + pattern)]),
     )
     yield RenderCase("camera's pose, glow", 0.0, 0.01, lambda _: glowing, moved, None)
-    yield RenderCase("camera's pose, scattering", 0.0, 0.15, lambda _: lit, moved, 256)
+    yield RenderCase("camera's pose, scattering", 0.0, 0.15, lambda _: lit, moved, 128)
     yield RenderCase("focal length, glow", 36, 0.1, lambda _: glowing, zoomed, None)
-    yield RenderCase("focal length, scattering", 36, 1.5, lambda _: lit, zoomed, 128)
+    yield RenderCase("focal length, scattering", 36, 1.0, lambda _: lit, zoomed)

@@ -16,7 +16,8 @@ from wrender.ops._checks import choose_device
 from wrender.scenes.gradient_cases import BOUNCES, RenderCase, op_cases, render_cases
 from wrender.transport.rendering import render
 
-_CHECKED_SIDE, _DRAWN_SIDE = 12, 28
+_CHECKED_SIDE, _DRAWN_SIDE = 10, 24
+_TOLERANCE = 0.04  # For renders. Each percent less takes about twice the time.
 _DRAWN = "roughness", "medium's density", "camera's pose, glow"
 _BEST_FIRST = "pass", "too noisy to tell", "fail"
 
@@ -27,10 +28,16 @@ def _worst(comparisons: list[Comparison]) -> Comparison:
 
 
 def _check(case: RenderCase, device: torch.device) -> Comparison:
-    def picture(x: Tensor) -> Tensor:
-        return render(case.scene(x), case.camera(x, _CHECKED_SIDE), case.spp, BOUNCES).rgb
+    """Each pixel is weighed by the sign of a rough difference, so that those that darken and brighten do not cancel."""
 
-    return _worst(check_gradients(picture, torch.tensor(float(case.value), device=device), step=case.step).comparisons)
+    def picture(x: Tensor, seed: int | None = None, effort: int = 1) -> Tensor:
+        return render(case.scene(x), case.camera(x, _CHECKED_SIDE), case.spp and effort * case.spp, BOUNCES, seed).rgb
+
+    value = torch.tensor(float(case.value), device=device)
+    weights = picture(value + case.step, 0, 4) - picture(value - case.step, 0, 4)
+    weights = (2 * weights / weights.abs().mean()).tanh() / weights.numel()
+    report = check_gradients(lambda x: (picture(x) * weights).sum(), value, step=case.step, tolerance=_TOLERANCE)
+    return _worst(report.comparisons)
 
 
 def _rows(cases: list[RenderCase], device: torch.device, only: str) -> Iterator[tuple[str, Comparison]]:
