@@ -91,7 +91,7 @@ def light(sky: Tensor) -> Problem:
         ring, ball = map(peer.shape, shapes, [peer.metal(silver, 0.3), peer.diffuse(clay)])
         return peer.scene("prb", BOUNCES, hidden=True, sky=peer.envmap(texels), ring=ring, ball=ball)
 
-    return Problem(truth, 0.5, (1e-3, 8), 64, lambda x: wr.Scene(shapes, [wr.EnvMap(x)]), theirs, "sky.data", 0.16)
+    return Problem(truth, 0.5, (1e-3, 8), 64, lambda x: wr.Scene(shapes, [wr.EnvMap(x)]), theirs, "sky.data", 0.32)
 
 
 class Fit(NamedTuple):
@@ -104,14 +104,18 @@ def ours(problem: Problem) -> Callable[..., Fit]:
     render = partial(wr.render, bounces=BOUNCES, background=background)
     targets = [render(problem.ours(problem.truth), camera, REFERENCE_SPP).rgb for camera in cameras]
 
-    def begin(spp: int) -> Fit:
+    def begin(spp: int, plain: bool) -> Fit:
         found = torch.full_like(problem.truth, problem.start, requires_grad=True)
         scene, optimiser = problem.ours(found), torch.optim.Adam([found], fused=True)
 
         def step(number: int, rate: float) -> None:
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
-            F.mse_loss(render(scene, cameras[number % VIEWS], spp).rgb, targets[number % VIEWS]).backward()
+            camera, target = cameras[number % VIEWS], targets[number % VIEWS]
+            if plain:
+                F.mse_loss(render(scene, camera, spp).rgb, target).backward()
+            else:
+                wr.squared_error(scene, camera, target, spp, BOUNCES, background=background).backward()
             optimiser.step()
             found.data.clamp_(*problem.limits)
 
@@ -173,8 +177,6 @@ class Result(NamedTuple):
 
 def run(problem: Problem, begin: Callable[..., Fit], seconds: float, settings: dict[str, Any]) -> Result:
     options = {name: value for name, value in settings.items() if name != "rate"}
-    if "sampler" in options and options["spp"] == 1:
-        options["sampler"] = "independent"  # The others would round one sample up to four.
     warm = begin(**options)
     for number in range(3):
         warm.step(number, 0.0)
@@ -182,6 +184,7 @@ def run(problem: Problem, begin: Callable[..., Fit], seconds: float, settings: d
     while (progress := (time.perf_counter() - started) / seconds) < 1:
         fit.step(steps, settings["rate"] * (1 + math.cos(math.pi * progress)) / 2)
         steps += 1
+    # `squared_error` rounds one sample up to two; the time a sample then looks worse than it is.
     return Result(fit.error(), progress * seconds, steps * problem.size**2 * settings["spp"], settings)
 
 
@@ -189,42 +192,54 @@ def neighbours(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
     spp, rate = settings["spp"], settings["rate"]
     for more, faster in (1, 2), (1, 0.5), (4, 2), (0.25, 0.5), (4, 1), (0.25, 1):
         if 1 <= spp * more <= 64:
-            yield settings | {"spp": int(spp * more), "rate": rate * faster}
+            # Mitsuba's other samplers would round one sample up to four.
+            plain = {"sampler": "independent"} if "sampler" in settings and spp * more == 1 else {}
+            yield settings | {"spp": int(spp * more), "rate": rate * faster} | plain
     if "sampler" in settings and spp > 1:
         yield from (settings | {"sampler": sampler} for sampler in SAMPLERS)
 
 
 def search(problem: Problem, begin: Callable[..., Fit], seconds: float, settings: dict[str, Any]) -> Result:
     """Move to better settings until none of the neighbours is."""
-    best, tried = run(problem, begin, seconds, settings), [settings]
+
+    def attempt(settings: dict[str, Any]) -> Result:
+        found = run(problem, begin, seconds, settings)
+        return found if found.seconds < 1.1 * seconds else found._replace(error=1.0)  # A long step must not buy time.
+
+    best, tried = attempt(settings), [settings]
     while other := next((near for near in neighbours(best.settings) if near not in tried), None):
         tried.append(other)
-        best = min(best, run(problem, begin, seconds, other))
+        best = min(best, attempt(other))
     return best
+
+
+def time_to(target: Result, problem: Problem, begin: Callable[..., Fit], label: str) -> float:
+    """wrender's time is halved or doubled until it brackets the target's error, and interpolated."""
+    budget, settings = target.seconds / 2, {"rate": target.settings["rate"], "spp": target.settings["spp"]}
+    curve: list[Result] = []
+    while len({found.error <= target.error for found in curve}) < 2 and 1 / 20 < budget / target.seconds < 5:
+        curve.append(search(problem, begin, budget, curve[-1].settings if curve else settings))
+        print(f"{label} {curve[-1]}", flush=True)
+        budget *= 0.5 if curve[-1].error <= target.error else 2
+    errors, times = np.log([found[:2] for found in sorted(curve[-2:])]).T
+    return math.exp(np.interp(math.log(target.error), errors, times))
 
 
 def main(
     problems: Sequence[Literal["density", "texture", "light"]] = ("density", "texture", "light"),
-    seconds: float = 6.0,
+    seconds: float = 5.0,
     env: Path | None = None,
 ) -> None:
-    """Mitsuba gets `seconds`. wrender's time is halved or doubled until it brackets that error, and interpolated."""
+    """Mitsuba gets `seconds`. wrender is timed with `squared_error`, and with `render` and a loss in torch."""
     texels = (wr.EnvMap.load(env) if env else wr.scenes.sky("daylight")).texels
     for name in problems:
         problem = {"density": density, "texture": texture, "light": light}[name](texels)
-        start = {"rate": problem.rate, "spp": 4}
-        target = search(problem, theirs(problem), seconds, start | {"sampler": "ldsampler"})
+        target = search(problem, theirs(problem), seconds, {"rate": problem.rate, "spp": 16, "sampler": "ldsampler"})
         print(f"{name}: Mitsuba {target}", flush=True)
-        begin, budget, curve = ours(problem), seconds / 2, []
-        while len({found.error <= target.error for found in curve}) < 2 and seconds / 64 <= budget <= 4 * seconds:
-            curve.append(search(problem, begin, budget, curve[-1].settings if curve else start))
-            print(f"{name}: wrender {curve[-1]}", flush=True)
-            budget *= 0.5 if curve[-1].error <= target.error else 2
-        errors, times = np.log([found[:2] for found in sorted(curve[-2:])]).T
-        equal = math.exp(np.interp(math.log(target.error), errors, times))
-        print(
-            f"{name}: equal error after {equal:.2f} s, which is {target.seconds / equal:.1f} times as fast", flush=True
-        )
+        begin = ours(problem)
+        for label, plain in ("squared_error", False), ("render", True):
+            equal = time_to(target, problem, partial(begin, plain=plain), f"{name}: {label}")
+            print(f"{name}: {label} equals it after {equal:.2f} s, {target.seconds / equal:.1f}× as fast", flush=True)
 
 
 if __name__ == "__main__":

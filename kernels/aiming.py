@@ -7,7 +7,7 @@ in that order.
 import warp as wp
 
 from .flights import Segment
-from .lights import invert, map_pdf, radiance_at, sample_map, to_map
+from .lights import invert, per_steradian, sample_map, texel_at, to_map
 from .precision import BELOW_ONE, INFINITY, ONE, ZERO, Real, Vec2, Vec3
 from .surfaces import facet_at, textured
 from .world import EMISSION, Hit, World, part
@@ -65,8 +65,9 @@ def aim_from(world: World, origin: Vec3, u: Vec2) -> Aim:
         aim.direction = direction
         aim.place = uv
         aim.distance = INFINITY
-        aim.radiance = radiance_at(sky.texels, uv)
-        aim.pdf = map_pdf(sky.table, direction, uv)
+        texel = texel_at(sky.texels, uv)
+        aim.radiance = Vec3(texel[0], texel[1], texel[2])
+        aim.pdf = per_steradian(texel[3], direction)
     elif lamp >= 0:
         aim.distance = wp.length(world.lamps[lamp, 0] - origin)
         aim.direction = wp.normalize(world.lamps[lamp, 0] - origin)
@@ -88,13 +89,15 @@ def aim_from(world: World, origin: Vec3, u: Vec2) -> Aim:
 
 
 @wp.func
-def sky_share(world: World, index: int, direction: Vec3, pdf: Real) -> tuple[Vec2, Real]:
-    """Where on a map a ray escaped to, and its share of the light there."""
+def sky_light(world: World, index: int, direction: Vec3, pdf: Real) -> tuple[Vec2, Vec3, Real]:
+    """Where on a map a ray escaped to, the radiance there, and the ray's share of it."""
     sky = world.skies[index]
     uv = to_map(direction, sky.turn)
-    if pdf <= ZERO:
-        return uv, ONE
-    return uv, power_heuristic(pdf, map_pdf(sky.table, direction, uv) / Real(light_count(world)))
+    texel = texel_at(sky.texels, uv)
+    share = Real(1.0)
+    if pdf > ZERO:
+        share = power_heuristic(pdf * Real(light_count(world)), per_steradian(texel[3], direction))
+    return uv, Vec3(texel[0], texel[1], texel[2]), share
 
 
 @wp.func

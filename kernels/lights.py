@@ -3,6 +3,8 @@
 Row i and column j of an H x W map lie at theta = pi (i + 1/2) / H and phi = pi - 2 pi (j + 1/2) / W + turn.
 """
 
+from typing import Any
+
 import warp as wp
 
 from .fast import angle, least, most, on_circle
@@ -32,7 +34,7 @@ def footprint(uv: Vec2, height: int, width: int) -> tuple[wp.vec4i, Vec2]:
 
 
 @wp.func
-def radiance_at(texels: wp.array2d[Vec3], uv: Vec2) -> Vec3:
+def texel_at(texels: wp.array2d[Any], uv: Vec2) -> Any:
     at, f = footprint(uv, texels.shape[0], texels.shape[1])
     top = mix(texels[at[0], at[2]], texels[at[0], at[3]], f[0])
     bottom = mix(texels[at[1], at[2]], texels[at[1], at[3]], f[0])
@@ -51,7 +53,7 @@ def lookup(
     i = first + wp.tid()
     uv = to_map(directions[i], turn)
     uv_out[i] = uv
-    radiance_out[i] = radiance_at(texels, uv)
+    radiance_out[i] = texel_at(texels, uv)
 
 
 @wp.kernel
@@ -146,17 +148,16 @@ def chance_in_row(table: Distribution, row: int, left: int, right: int, f: Real)
 
 
 @wp.func
-def map_pdf(table: Distribution, w: Vec3, uv: Vec2) -> Real:
-    """The density of `sample_map` per steradian, for a direction and its place on the map."""
-    height = table.columns.shape[0]
-    width = table.columns.shape[1] - 1
-    at, f = footprint(uv, height, width)
-    chance = mix(chance_in_row(table, at[0], at[2], at[3], f[0]), chance_in_row(table, at[1], at[2], at[3], f[0]), f[1])
-    ring = wp.max(wp.sqrt((w[0] * w[0] + w[1] * w[1]) / wp.length_sq(w)), Real(1e-7))
-    return chance * Real(height * width) / (TAU * PI * ring)
+def per_steradian(density: Real, w: Vec3) -> Real:
+    """From a density over the unit square of the map."""
+    return density / (TAU * PI * most(wp.sqrt((w[0] * w[0] + w[1] * w[1]) / wp.length_sq(w)), Real(1e-7)))
 
 
 @wp.kernel
 def density(first: int, table: Distribution, turn: Real, directions: wp.array[Vec3], pdf_out: wp.array[Real]) -> None:
     i = first + wp.tid()
-    pdf_out[i] = map_pdf(table, directions[i], to_map(directions[i], turn))
+    height = table.columns.shape[0]
+    width = table.columns.shape[1] - 1
+    at, f = footprint(to_map(directions[i], turn), height, width)
+    chance = mix(chance_in_row(table, at[0], at[2], at[3], f[0]), chance_in_row(table, at[1], at[2], at[3], f[0]), f[1])
+    pdf_out[i] = per_steradian(chance * Real(height * width), directions[i])

@@ -8,11 +8,10 @@ from typing import TypeAlias
 
 import warp as wp
 
-from .aiming import Aim, aim_from, emission_share, lamp_of, light_count, power_heuristic, sky_share
+from .aiming import Aim, aim_from, emission_share, lamp_of, light_count, power_heuristic, sky_light
 from .disney import Material, tinted
 from .fast import FUSED
 from .flights import Segment
-from .lights import radiance_at
 from .precision import ONE, ZERO, Real, Vec2, Vec3
 from .scattering import Scatterer, facing, make_scatterer, material_of, sample_scatter, scatter_pdf, scatter_terms
 from .sobol import Dice, U, make_dice, roll
@@ -56,6 +55,7 @@ class Job:
     bounces: int
     show_sky: int
     all_lobes: int
+    tape_misses: int  # Whether a ray from the camera that meets nothing may be owed a gradient
     resume: int
 
 
@@ -209,8 +209,8 @@ def trace(first: int, world: World, job: Job, beams: Beams, queue: Queue, tape: 
         if index < 0:
             if path.depth > 0 or job.show_sky != 0:
                 for sky in range(world.skies.shape[0]):
-                    uv, share = sky_share(world, sky, path.ray.direction, path.pdf)
-                    v.emitted = v.emitted + radiance_at(world.skies[sky].texels, uv) * share
+                    _uv, radiance, share = sky_light(world, sky, path.ray.direction, path.pdf)
+                    v.emitted = v.emitted + radiance * share
         elif not last or world.things[index].emits != 0:
             thing = world.things[index]
             look = world.looks[index]
@@ -238,7 +238,9 @@ def trace(first: int, world: World, job: Job, beams: Beams, queue: Queue, tape: 
                 n = facing(v.point.normal, wo, v.point.least_cosine)
                 s = make_scatterer(world.coat, thing.kind, m, n, wo, job.all_lobes != 0)
                 away = leaving(world, path.hit, v.point)
-                spare = roll(dice, pair + 2)
+                spare = Vec2()  # For roulette and the shadow ray's jitter
+                if path.depth >= CERTAIN_BOUNCES or world.volumes.shape[0] > 0:
+                    spare = roll(dice, pair + 2)
                 if light_count(world) > 0:
                     v.aim = aim_from(world, away.origin, roll(dice, pair))
                     v.shadow = Segment(away.origin, v.aim.direction, v.aim.distance, spare[1], away.shield, away.source)
@@ -260,8 +262,10 @@ def trace(first: int, world: World, job: Job, beams: Beams, queue: Queue, tape: 
         rgb += wp.cw_mul(path.throughput, v.emitted)
         state = DONE
         if taping:
-            tape.vertices[path.depth, i] = v
-            tape.lengths[i] = path.depth + 1
+            kept = index >= 0 or path.depth > 0 or job.tape_misses != 0
+            tape.lengths[i] = path.depth + wp.where(kept, 1, 0)
+            if kept:
+                tape.vertices[path.depth, i] = v
         if onward.depth == path.depth:
             break
         path = onward

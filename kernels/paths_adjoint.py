@@ -12,7 +12,7 @@ their mean as it is and removes most of their noise.
 
 import warp as wp
 
-from .aiming import lamp_of, sky_share
+from .aiming import lamp_of, sky_light
 from .density import diagonal, to_cube
 from .disney import Material
 from .fast import FUSED
@@ -197,7 +197,7 @@ def baseline_of(job: Job, pull: Pull, d_row: Row, path: Path) -> Real:
 def pull_back(first: int, world: World, job: Job, tape: Tape, pull: Pull) -> None:
     part, place = wp.tid()
     i = path_index(job, first + part, place)
-    if i >= job.count:
+    if i >= job.count or tape.lengths[i] == 0:
         return
     sums = pull.sums[first + part]
     d_row = pull.d_rows[job.first_beam + i // job.samples]
@@ -215,7 +215,7 @@ def pull_back(first: int, world: World, job: Job, tape: Tape, pull: Pull) -> Non
         if hit.thing < 0:
             for sky in range(world.skies.shape[0]):
                 if world.skies[sky].gradient >= 0 and (depth > 0 or job.show_sky != 0):
-                    uv, share = sky_share(world, sky, ray.direction, v.path.pdf)
+                    uv, _radiance, share = sky_light(world, sky, ray.direction, v.path.pdf)
                     pull_sky(world, sky, uv, d_sent * share, sums)
         else:
             kind = world.things[hit.thing].kind

@@ -10,7 +10,7 @@ import warp as wp
 from .density import Field
 from .flights import Segment, fly
 from .lights import Distribution
-from .precision import INFINITY, ONE, ZERO, Real, Vec2, Vec3
+from .precision import INFINITY, ONE, ZERO, Real, Vec2, Vec3, Vec4
 from .sobol import Dice, roll
 from .textures import Texture
 from .triangles import Tree, cast_ray
@@ -55,7 +55,7 @@ class Mesh:
 
 @wp.struct
 class Sky:
-    texels: wp.array2d[Vec3]
+    texels: wp.array2d[Vec4]  # Radiance, and the density of `table` over the map, so that one lookup gives both
     table: Distribution
     turn: Real
     gradient: int

@@ -63,6 +63,8 @@ def op_cases(device: torch.device) -> Iterator[OpCase]:
     surface |= {name: 0.2 + 0.6 * rand(12) for name in ("roughness", "metallic", "specular")}
     yield OpCase("disney_eval", ops.disney_eval, surface)
     yield OpCase("disney_pdf", ops.disney_pdf, surface)
+    lobes = {"directions": surface["wi"], "means": surface["wo"][:4], "kappas": 9 * rand(4), "weights": 0.1 + rand(4)}
+    yield OpCase("vmf_mixture_pdf", ops.vmf_mixture_pdf, lobes)
     yield OpCase("envmap_lookup", ops.envmap_lookup, {"texels": rand(4, 8, 3), "directions": rand(12, 3) - 0.5})
 
 
@@ -100,7 +102,7 @@ def render_cases(device: torch.device) -> Iterator[RenderCase]:
     yield mesh_case("albedo", lambda x: Disney(x * pattern[2, 5]))
     yield mesh_case("albedo texture", lambda x: Disney(x * pattern))
     yield mesh_case("albedo callable", lambda x: Disney(lambda p: (4 * x * p).sigmoid()), 0.08, 64)
-    yield mesh_case("roughness", lambda x: Disney(0.9, x * (1.1 + 0.4 * pattern[..., 0]), 1.0), 0.06)
+    yield mesh_case("roughness", lambda x: Disney(0.9, x * (1.1 + 0.4 * pattern[..., 0]), 1.0), 0.04)
     yield mesh_case("metalness", lambda x: Disney((0.9, 0.6, 0.3), 0.6, x), 0.2)
     yield mesh_case("specular weight", lambda x: Disney(0.05, 0.6, specular=x), 0.22)
     up, tilt = torch.tensor([[0.0, 0, 1], [-1, 0, 0]], device=device)

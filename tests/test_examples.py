@@ -8,12 +8,13 @@ import wrender as wr
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Small settings, and the most of its error that the example may then leave
 SMALL = {
-    "compare_gradients": ({"spp": 1024, "size": 6}, 0.5),
+    "compare_gradients": ({"spp": 512, "size": 6}, 0.5),
     "own_field": ({"steps": 40, "size": 16}, 0.6),
     "recover_from_shadow": ({"steps": 100, "size": 24}, 0.85),
     "recover_light": ({"steps": 80, "size": 24}, 0.4),
     "recover_texture": ({"steps": 80, "size": 24}, 0.7),
-    "refine_pose": ({"steps": 60, "size": 24}, 0.5),
+    "refine_pose": ({"steps": 100, "size": 32}, 0.5),
+    "variance_reduction": ({"steps": 40, "size": 32}, 0.5),
 }
 
 

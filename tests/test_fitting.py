@@ -7,15 +7,13 @@ import torch
 from folders import write_tensoir
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import mean_is
-from shapes import bowl, lambertian, solid, uniform_sky
+from shapes import lambertian, solid, uniform_sky
 
 import wrender as wr
-from wrender.fitting.material_stage import MaterialStage, reflected
+from wrender.fitting.material_stage import MaterialStage
 from wrender.fitting.pixels import TrainingPixels
 from wrender.fitting.radiance_stage import RadianceStage
 from wrender.fitting.schedule import Schedule
-from wrender.fitting.world import World
 
 NEW_VIEWS = wr.orbit((0, 0, 0), 4, 2, elevation_deg=35, fov_deg=32, size=48)
 
@@ -67,19 +65,6 @@ def test_a_fit_does_not_collapse(method, distance, device):
     ours, true = (wr.render(s, NEW_VIEWS[0].resized(64, 64), spp=64).alpha for s in (scene, thing))
 
     assert torch.minimum(ours, true).sum() > 0.7 * torch.maximum(ours, true).sum()
-
-
-def test_the_physical_estimate_is_unbiased_given_a_true_cache(device):
-    volume, inside = bowl(lambertian(0.8)).to(device), 0.4 / 0.6
-    world = World([volume], [uniform_sky().to(device)])
-    bottom = torch.tensor([0.0, 0, -1], device=device).repeat(20_000, 1)
-    surface, _ = world.surface(0, bottom, bottom)
-
-    def estimate(cached):
-        return reflected(world, lambda positions, _: torch.full_like(positions, cached), surface)
-
-    assert mean_is(estimate(inside), inside, slack=4e-3)
-    assert not mean_is(estimate(0.9 * inside), inside, slack=4e-3)
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 """Gradients of `render` against finite differences, and those that it refuses."""
 
+import math
+from dataclasses import replace
+
 import pytest
 import torch
 from oracles import gradcheck, mean_is
@@ -8,7 +11,8 @@ from torch import nn
 
 import wrender as wr
 from wrender.model.grids import lattice
-from wrender.transport import camera_gradients
+from wrender.transport import camera_gradients, paths
+from wrender.transport.rendering import Renderer
 
 SKY = torch.linspace(0.2, 2, 4 * 8 * 3).view(3, 8, 4).permute(2, 1, 0)
 
@@ -17,15 +21,17 @@ def camera_at(eye, size=8, fov_deg=40):
     return wr.Camera.look_at(eye, (0, 0, 0), fov_deg=fov_deg, width=size, height=size)
 
 
-@pytest.mark.parametrize("material", [wr.Medium(0.3, 0.4), wr.Disney(0.3)], ids=["medium", "soft surface"])
+@pytest.mark.parametrize("material", [wr.Medium(0.3, 0.4), wr.Disney(0.3, 0.8)], ids=["medium", "soft surface"])
 def test_each_cell_of_a_grid_gets_its_own_gradient(material, device):
-    density = (6 - 3 * lattice((torch.full((3,), -1.0), torch.ones(3)), [2, 3, 2]).norm(dim=-1)).to(device)
+    density = (
+        6 - 3 * lattice((torch.full((3,), -1.0), torch.ones(3)), [2, 3, 2]).norm(dim=-1) + 0.3 * torch.rand(3, 4, 3)
+    ).to(device)
     objects = [wr.Volume(density, (-1, 1), material), square(lambertian(0.7), -1.1)]
     scene, camera = wr.Scene(objects, [wr.EnvMap(SKY)]).to(device), camera_at((1, -4, 2), 4)
     weights = torch.linspace(-1, 2, 16, device=device).view(4, 4, 1)
 
     report = wr.check_gradients(
-        lambda _: (wr.render(scene, camera, 512, 2).rgb * weights).sum(), density, step=0.15, tolerance=0.1, max_runs=32
+        lambda _: (wr.render(scene, camera, 1024, 2).rgb * weights).sum(), density, step=0.1, tolerance=0.1, max_runs=16
     )
 
     assert report.verdict != "fail" and report.comparisons[1].verdict == "pass", report
@@ -79,7 +85,7 @@ class TestCameraGradients:
         assert self.agrees(wr.Scene([box], [wr.EnvMap(SKY)]), device, layer=layer)
 
     def test_a_camera_inside_the_smoke(self, device):
-        fog = wr.Volume(torch.linspace(0.05, 0.4, 8).view(2, 2, 2), (-4, 4), wr.Medium(0.2))
+        fog = wr.Volume(torch.linspace(0.05, 0.3, 8).view(2, 2, 2), (-3.5, 3.5), wr.Medium(0.02))
         assert self.agrees(wr.Scene([fog], [uniform_sky()]), device)
 
     def test_a_fitted_shell_with_patterns_that_jump(self, device):
@@ -194,3 +200,57 @@ def test_a_second_derivative_is_an_error(objects):
     loss = wr.render(wr.Scene(objects(x), [uniform_sky()]), ray_down(4)).rgb.square().sum()
     with pytest.raises(RuntimeError, match="differentiated only once"):
         torch.autograd.grad(loss, x, create_graph=True)
+
+
+class TestSquaredError:
+    """A half-clear slab before a white background shows exp(-x), with much noise at one sample in each half."""
+
+    def estimates(self, look, device, count=64, spp=2):
+        x = torch.tensor(0.7, device=device, requires_grad=True)
+        weights = torch.tensor([1.0, 2, 3])
+
+        def run(seed):
+            scene = wr.Scene([slab(x, **look)]).to(device)
+            error = wr.squared_error(scene, ray_down(count), 0.2, spp, seed=seed, background=1, weights=weights)
+            return torch.stack([error, torch.autograd.grad(3 * error, x)[0] / 3])
+
+        return runs(run, 24)
+
+    THROUGH = math.exp(-0.7)
+    TRUTH = 2 * (THROUGH - 0.2) ** 2, -4 * (THROUGH - 0.2) * THROUGH
+
+    @pytest.mark.parametrize(
+        "look",
+        [{"material": wr.Medium(0.0)}, {"material": wr.Medium(lambda p: 0 * p)}, {"color": 0.0}],
+        ids=["traced once", "with a callable", "marched"],
+    )
+    def test_it_and_its_gradient_leave_out_the_noise(self, look, device):
+        assert mean_is(self.estimates(look, device), self.TRUTH, slack=1e-4)
+
+    def test_chunks_change_nothing(self, device, monkeypatch):
+        monkeypatch.setitem(paths._TAPED_VERTICES, device.type, 900)
+        assert mean_is(self.estimates({"material": wr.Medium(0.0)}, device, 70, 7), self.TRUTH, slack=1e-4)
+
+    def test_halves_that_share_their_noise_are_rejected(self, device, monkeypatch):
+        tracer = Renderer.tracer
+        monkeypatch.setattr(Renderer, "tracer", lambda *arguments: replace(tracer(*arguments), seed=1))
+        assert not mean_is(self.estimates({"material": wr.Medium(0.0)}, device), self.TRUTH, slack=0.05)
+
+    def test_a_texture_and_a_sky_get_the_gradient_that_render_gives_them(self, device):
+        texture, texels = (x.to(device).requires_grad_() for x in (torch.rand(2, 2, 3), SKY[::2, ::4].clone()))
+        scene = wr.Scene([wr.scenes.torus(wr.Disney(texture), segments=12)], [wr.EnvMap(texels)]).to(device)
+        cameras, target = [camera_at((0, -3, 2)), camera_at((2, 0, -2))], torch.rand(2, 8, 8, 3).to(device)
+
+        def gradients(loss):
+            return torch.cat([g.flatten() for g in torch.autograd.grad(loss, (texture, texels))])
+
+        fused = runs(lambda seed: gradients(wr.squared_error(scene, cameras, target, 16, seed=seed)), 16)
+        plain = runs(
+            lambda seed: gradients((wr.render(scene, cameras, 16, seed=99 + seed).rgb - target).square().mean()), 16
+        )
+
+        assert mean_is(fused - plain, 0) and not mean_is(1.05 * fused - plain, 0)
+
+    def test_a_target_of_another_shape_is_named(self):
+        with pytest.raises(ValueError, match=r"target must broadcast to \(8, 8, 3\), but has shape \(8, 8, 4\)"):
+            wr.squared_error(wr.Scene([]), camera_at((0, -3, 2)), torch.ones(8, 8, 4))

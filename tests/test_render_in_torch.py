@@ -119,6 +119,25 @@ def test_an_edit_between_forward_and_backward_is_an_error(kind, x, device):
         out.sum().backward()
 
 
+@pytest.mark.parametrize("kind", ["albedo", "glow", "density"])
+def test_a_callable_that_changes_before_backward_is_an_error_but_a_random_one_is_not(kind, x, device):
+    def value(positions):
+        return x[0, 0, which] * (0.5 + 0.5 * torch.rand_like(positions[:, 0]))
+
+    member = {
+        "albedo": square(lambertian(value)),
+        "glow": wr.Volume(torch.ones(2, 2, 2), BOX, color=value),
+        "density": wr.Volume(value, BOX, wr.Medium(0.5), resolution=4),
+    }
+    which = 0
+    out = wr.render(wr.Scene([member[kind]], [uniform_sky()]).to(device), view(24), spp=64).rgb
+
+    assert gradient(out, x, retain_graph=True).count_nonzero() == 1
+    which = 1
+    with pytest.raises(RuntimeError, match="gives other values than when it was rendered"):
+        gradient(out, x)
+
+
 def test_a_compiled_function_may_render(make, x):
     scene = make(x)
     compiled = torch.compile(lambda: 2 * picture(scene), backend="aot_eager")

@@ -28,14 +28,14 @@ def test_a_scene_comes_back_whole_from_its_file_or_folder(file, device):
         torch.testing.assert_close(wr.render(loaded, camera, seed=0), wr.render(scene.to(device), camera, seed=0))
 
 
-@pytest.mark.parametrize("name", ["ngp", "flash-cache"])
-def test_scenes_of_format_1_still_show_what_they_showed(name, device):
-    scene = wr.load(RELEASED / f"{name}-1.safetensors", device)
+@pytest.mark.parametrize("name", ["ngp-1", "flash-cache-1", "mixed-2"])
+def test_released_scenes_still_show_what_they_showed(name, device):
+    scene = wr.load(RELEASED / f"{name}.safetensors", device)
     out = wr.render(scene, wr.scenes.dome(3, size=16)[1], spp=1024, seed=0)
     layers = torch.cat([out.rgb, *(out.alpha[..., None] * x for x in (out.normal, out.albedo))])
 
     # Wide enough for other random numbers, which are no part of the format
-    assert (layers.cpu() - wr.read_image(RELEASED / f"{name}-1.exr")).abs().mean() < 0.003
+    assert (layers.cpu() - wr.read_image(RELEASED / f"{name}.exr")).abs().mean() < 0.003
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from wrender.model.materials import Disney, Medium
     from wrender.model.mesh import Mesh
     from wrender.model.volume import Volume
+    from wrender.transport.errors import squared_error
     from wrender.transport.layers import Layers
     from wrender.transport.rendering import render
     from wrender.transport.scene import Scene, load
@@ -44,6 +45,7 @@ __all__ = [
     "read_image",
     "render",
     "scenes",
+    "squared_error",
     "write_image",
 ]
 
@@ -61,6 +63,7 @@ _HOMES = {
     "model.materials": ["Disney", "Medium"],
     "model.mesh": ["Mesh"],
     "model.volume": ["Volume"],
+    "transport.errors": ["squared_error"],
     "transport.layers": ["Layers"],
     "transport.rendering": ["render"],
     "transport.scene": ["Scene", "load"],

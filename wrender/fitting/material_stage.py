@@ -1,20 +1,18 @@
 """Stage 2: materials and light, from a physical rendering that bounces into the cache."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from wrender import ops
 from wrender.fitting.learned_light import LearnedLight, tint
 from wrender.fitting.pixels import OPAQUE
 from wrender.fitting.radiance_stage import RadianceStage
 from wrender.fitting.sampler import PixelSampler
-from wrender.fitting.scattering import aimed_light, bounce, escaped_light
+from wrender.fitting.scattering import Estimator
 from wrender.fitting.stage import Loss, Stage
-from wrender.fitting.world import Surface, World
+from wrender.fitting.world import World
 from wrender.io.color import to_linear
 from wrender.model.lights import EnvMap
 from wrender.model.materials import Finish, ScaledAlbedo
@@ -22,26 +20,11 @@ from wrender.model.surface_fields import MaterialField
 from wrender.model.volume import Volume
 from wrender.transport.scene import Scene
 
-_DIRECTIONS = 4  # Aimed at the light, and as many drawn from the BRDF, for each shading point
 _FIRST_PIXELS, _MOST_PIXELS = 1024, 3072
 _LEVELS, _GLOSS_LEVELS = 5, 3
 _REVEALING = 0.2  # The share of the stage over which the materials' detail and gloss are let in
 _ALBEDO_EDGE = 0.05  # Beyond this contrast, more costs less and less, so texture stays while soft shading goes.
 _BRIGHTEST = 0.8  # What the brightest albedos are taken to be, as far as the photos leave it open
-
-
-def reflected(world: World, cache: Callable[[Tensor, Tensor], Tensor], surface: Surface) -> Tensor:
-    """An unbiased estimate of the radiance that leaves N points, with the cache in place of further bounces."""
-    streams, indices = (torch.arange(n, device=surface.wo.device) for n in (len(surface.wo), _DIRECTIONS))
-    u = ops.sobol(streams[:, None], indices, 6, int(torch.randint(2**32, ())))
-    wi, pdf, weight = bounce(surface, u[..., 2:4])
-    with torch.no_grad():
-        origins = surface.origins[:, None].expand_as(wi)
-        distance, _ = world.intersect(origins, wi * (pdf > 0)[..., None], u[..., 4:6])
-        hit = distance.isfinite().nonzero(as_tuple=True)
-        cached = cache(torch.addcmul(origins[hit], wi[hit], distance[hit][:, None]), wi[hit])
-    bounced = (weight * escaped_light(world, wi, pdf).index_put(hit, cached)).mean(1)
-    return aimed_light(world, surface, u[..., 0:2], u[..., 5]) + bounced
 
 
 def _soft_abs(x: Tensor) -> Tensor:
@@ -62,6 +45,7 @@ class MaterialStage(Stage):
         self.material = MaterialField(pixels.grid(8, 1.0, _LEVELS, max_rows=2**18, width=5), _GLOSS_LEVELS)
         self.material.bias[:3] = pixels.mean_color().clamp(0.02, 0.8).logit()  # Under a white light of one
         self.light = LearnedLight()
+        self.estimator = Estimator(pixels.hull.bounds)
         # The logarithm of a factor on the albedo and a divisor of the light. Only highlights and bounced light tell
         # it, and too faintly for Adam to find it by moving both in step.
         self.balance = nn.Parameter(torch.zeros(3))
@@ -71,6 +55,7 @@ class MaterialStage(Stage):
             {"params": [self.material.grid.table], "lr": 2e-2},
             {"params": list(self.light.parameters()), "lr": 3e-2},
             {"params": [self.balance], "lr": 1e-2},
+            {"params": list(self.estimator.parameters()), "lr": 1e-2},
         ]
 
     def _parts(self) -> tuple[list[Volume], list[EnvMap]]:
@@ -101,7 +86,8 @@ class MaterialStage(Stage):
         usable = distance.isfinite().all(0) & (batch.alpha >= OPAQUE)
         positions = torch.addcmul(origins, directions, distance.nan_to_num(posinf=0)[..., None])
         surface, normals = world.surface(0, positions[:2].flatten(0, 1), directions[:2].flatten(0, 1))
-        renders = reflected(world, cache, surface).view(2, count, 3)
+        estimate = self.estimator(world, cache, surface)
+        renders = estimate.radiance.view(2, count, 3)
         brightness = cache(positions[2], directions[2]) + 0.02
 
         # Each render is weighed by the other's residual: the square of one would also count its variance, and so
@@ -113,7 +99,12 @@ class MaterialStage(Stage):
 
         finish = Finish(*(x[:count] for x in surface.finish))
         loss = ((photometric + self._material_prior(world, positions[0], normals[:count], finish)) * usable).mean()
-        loss = loss + 4e-3 * self.light.detail() + self._balance_prior(world, finish.albedo.detach() * usable[:, None])
+        loss = (
+            loss
+            + estimate.loss
+            + 4e-3 * self.light.detail()
+            + self._balance_prior(world, finish.albedo.detach() * usable[:, None])
+        )
         srgb_slope = 0.44 * brightness**-0.583
         return Loss(loss, self.sampler.report(batch, (residuals.prod(0) * srgb_slope.square()).mean(1) * usable))
 

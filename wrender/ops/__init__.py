@@ -12,6 +12,7 @@ from wrender.ops.hash_grid import HashLayout, hash_encode, hash_encode_gradient
 from wrender.ops.marching import Samples, free_flight, leave_shell, march, transmittance
 from wrender.ops.sobol import sobol
 from wrender.ops.triangles import Hits, TriangleTree, cast_rays, triangle_tree
+from wrender.ops.vmf import vmf_mixture_pdf, vmf_mixture_sample
 
 __all__ = [
     "DensityField",
@@ -43,5 +44,7 @@ __all__ = [
     "sobol",
     "transmittance",
     "triangle_tree",
+    "vmf_mixture_pdf",
+    "vmf_mixture_sample",
     "volume_weights",
 ]

@@ -40,7 +40,7 @@ def _add_gradient(tracer: PathTracer, camera: Camera, weights: Tensor, edges: in
     """
     weights, size = weights.flatten(0, 1) / tracer.spp, tracer.taped_chunk_size
     d_rows, expected = weights[:, :-1].contiguous(), weights[:, -1]
-    tape, pullback = tracer.new_tape(min(size, len(d_rows) * tracer.spp)), Pullback(tracer, d_rows)
+    tape, pullback = tracer.new_tape(min(size, len(d_rows) * tracer.spp)), Pullback(tracer.snapshot)
     for chunk in chunks(len(d_rows), tracer.spp, size):
         rows, answers = tracer.trace(chunk, tape, turning=edges is None)
         values = (rows.view(len(chunk.beams), -1, ROW_WIDTH) @ chunk.part(d_rows)[..., None])[..., 0]
@@ -48,9 +48,9 @@ def _add_gradient(tracer: PathTracer, camera: Camera, weights: Tensor, edges: in
         directions, nearness = _first_rays(tracer, chunk, tape)
         d_origins = torch.zeros_like(directions)
         if edges is None:
-            d_answers = pullback.new_d_answers(chunk)
-            nearest = tracer.snapshot.step
-            pullback.add(chunk, tape, expected=expected, nearest=nearest, d_origins=d_origins, d_answers=d_answers)
+            d_answers = tracer.new_d_answers(chunk)
+            given = {"d_rows": d_rows, "expected": expected, "d_origins": d_origins, "d_answers": d_answers}
+            pullback.add(tracer, chunk, tape, nearest=tracer.snapshot.step, **given)
             for paths, depths, turned, looks in answers:
                 d_looks = d_answers[0, paths].masked_fill(depths[:, None] > 0, 0)
                 (d_turned,) = torch.autograd.grad(looks, turned, d_looks, materialize_grads=True)

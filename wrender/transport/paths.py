@@ -16,7 +16,7 @@ from wrender.transport.snapshot import Snapshot
 ROW_WIDTH = 17  # Of the kernels' `Row`
 _BLOCK = 64  # The kernels' `BLOCK`
 _PATHS = {"cpu": 2**16, "cuda": 2**22}  # In a chunk
-_TAPED_VERTICES = {"cpu": 2**18, "cuda": 2**23}
+_TAPED_VERTICES = {"cpu": 2**18, "cuda": 2**22}
 
 
 class Answer(NamedTuple):
@@ -44,6 +44,7 @@ class PathTracer:
     show_sky: bool
     seed: int
     all_lobes: bool = False
+    tape_misses: bool = True
 
     def __post_init__(self) -> None:
         self.like, self.device = self.snapshot.like, self.snapshot.like.device
@@ -59,9 +60,14 @@ class PathTracer:
         size = _PATHS[self.device.type]
         return mean_over_chunks(lambda chunk: chunk.sum(self.trace(chunk)[0]), len(self.beams.numbers), self.spp, size)
 
-    def narrowed(self, chunk: Chunk) -> "PathTracer":
-        """The same paths, of a chunk's beams alone."""
-        return replace(self, beams=Beams(*map(chunk.part, self.beams)))
+    def for_scene_gradient(self) -> "PathTracer":
+        """With the sampling and the tape that the snapshot's gradients need, and no more."""
+        misses = self.snapshot.probed or (self.snapshot.learns_sky and self.show_sky)
+        return replace(self, all_lobes=self.snapshot.all_lobes, tape_misses=misses)
+
+    def narrowed(self, chunk: Chunk) -> tuple["PathTracer", Chunk]:
+        """The same paths, with the chunk's beams numbered from zero."""
+        return replace(self, beams=Beams(*map(chunk.part, self.beams))), chunk._replace(beams=range(len(chunk.beams)))
 
     def job(self, chunk: Chunk, lanes: int, **changes: int) -> dict[str, int]:
         """The members of the kernels' `Job`."""
@@ -76,6 +82,7 @@ class PathTracer:
             "bounces": self.bounces,
             "show_sky": int(self.show_sky),
             "all_lobes": int(self.all_lobes),
+            "tape_misses": int(self.tape_misses),
         } | changes
 
     def launch_lanes(self, kernel: Any, job: dict[str, int], *arguments: Any) -> None:
@@ -90,6 +97,9 @@ class PathTracer:
         return (
             {} if tape is None else {"vertices": as_array(self.kernels.Vertex, tape.vertices), "lengths": tape.lengths}
         )
+
+    def new_d_answers(self, chunk: Chunk) -> Tensor:
+        return self.like.new_empty(self.bounces + 1, chunk.size, LOOK_WIDTH)
 
     def new_queue(self, size: int) -> dict[str, Any]:
         """The members of the kernels' `Queue`."""

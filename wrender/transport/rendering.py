@@ -3,8 +3,7 @@
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -14,8 +13,9 @@ from wrender.model.beams import Beams
 from wrender.model.mesh import Mesh
 from wrender.model.values import as_like, may_need_gradient
 from wrender.ops._bridge import eager
-from wrender.ops._checks import broadcast, needs_gradient, refuse_gradient
+from wrender.ops._checks import needs_gradient, refuse_gradient
 from wrender.transport import layers
+from wrender.transport.callables import watched
 from wrender.transport.camera_gradients import camera_gradient
 from wrender.transport.chunks import mean_over_chunks
 from wrender.transport.emission import EmissionMarcher
@@ -27,31 +27,12 @@ from wrender.transport.snapshot import MOVES_EDGES, Snapshot
 from wrender.transport.views import View, Viewed, look_through
 
 DEFAULT_SPP, MAX_SPP, MAX_BOUNCES = 64, 2**20, 1024
+Colors = float | Sequence[float] | Tensor
 
 
 def _check_count(name: str, count: int, low: int, high: int) -> None:
     if not isinstance(count, int) or not low <= count <= high:
         raise ValueError(f"{name} must be a whole number from {low} to {high}, but is {count!r}")
-
-
-def _traced(scene: Scene, viewed: Viewed, spp: int, bounces: int, show_sky: bool, seeds: random.Random) -> Tensor:
-    frames = viewed.beams.frames
-    if not viewed.cameras:
-        refuse_gradient("bare rays have none where light scatters; render a Camera, which has", rays=frames)
-    if any(isinstance(member, Mesh) for member in scene.objects):
-        refuse_gradient(MOVES_EDGES, camera=frames)
-    snapshot = Snapshot(scene, frames.new_empty(0))
-    tracer = PathTracer(
-        snapshot, Beams(frames.detach(), viewed.beams.numbers), spp, bounces, show_sky, seeds.getrandbits(32)
-    )
-    with torch.no_grad():
-        rows = picture = tracer.mean()
-    other = replace(tracer, seed=seeds.getrandbits(32), all_lobes=snapshot.all_lobes)
-    if snapshot.tensors or (torch.is_grad_enabled() and any(t.may_need_gradient_in_torch for t in snapshot.things)):
-        rows = rows + scene_gradient(other, picture)
-    if needs_gradient(frames):
-        rows = rows + camera_gradient(other, picture, viewed.cameras)
-    return rows
 
 
 def _marched(scene: Scene, viewed: Viewed, spp: int | None, show_sky: bool, seeds: random.Random) -> Tensor:
@@ -72,6 +53,70 @@ def _marched(scene: Scene, viewed: Viewed, spp: int | None, show_sky: bool, seed
     return picture + (replay - replay.detach())
 
 
+class Renderer:
+    """The checked arguments of `render`. Each picture that it makes has random numbers of its own."""
+
+    def __init__(
+        self, scene: Scene, camera: View, spp: int | None, bounces: int, seed: int | None, background: Colors | None
+    ) -> None:
+        if not isinstance(scene, Scene):
+            raise TypeError(f"scene must be a Scene, not {type(scene).__name__}")
+        _check_count("spp", 1 if spp is None else spp, 1, MAX_SPP)
+        _check_count("bounces", bounces, 0, MAX_BOUNCES)
+        self.scene, self.viewed, self.bounces = scene, look_through(scene, camera), bounces
+        self.frames, self.show_sky = self.viewed.beams.frames, background is None
+        self.background = self.picture("background", 0 if background is None else background)
+        self.seeds = random.Random(int(torch.randint(2**62, ())) if seed is None else int(seed))
+
+    def picture(self, name: str, given: Colors) -> Tensor:
+        """An argument as a tensor of the shape of `rgb`."""
+        values, shape = as_like(given, self.frames), (*self.viewed.shape, 3)
+        sizes = zip(reversed(values.shape), reversed(shape), strict=False)
+        if values.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
+            raise ValueError(f"{name} must broadcast to {shape}, but has shape {tuple(values.shape)}")
+        return values.expand(shape)
+
+    @cached_property
+    def snapshot(self) -> Snapshot:
+        if not self.viewed.cameras:
+            refuse_gradient("bare rays have none where light scatters; render a Camera, which has", rays=self.frames)
+        if any(isinstance(member, Mesh) for member in self.scene.objects):
+            refuse_gradient(MOVES_EDGES, camera=self.frames)
+        return Snapshot(self.scene, self.frames.new_empty(0))
+
+    def tracer(self, spp: int) -> PathTracer:
+        beams = Beams(self.frames.detach(), self.viewed.beams.numbers)
+        return PathTracer(self.snapshot, beams, spp, self.bounces, self.show_sky, self.seeds.getrandbits(32))
+
+    def _traced(self, spp: int) -> Tensor:
+        tracer, other = self.tracer(spp), self.tracer(spp)
+        with torch.no_grad():
+            rows = picture = tracer.mean()
+        if torch.is_grad_enabled() and (self.snapshot.tensors or self.snapshot.waits_for_gradient):
+            rows = rows + scene_gradient(other, picture)
+        if needs_gradient(self.frames):
+            rows = rows + camera_gradient(other, picture, self.viewed.cameras)
+        return rows
+
+    def _rows(self, spp: int | None) -> Tensor:
+        if self.scene.has_materials:
+            rows = self._traced(spp or DEFAULT_SPP)
+        else:
+            rows = _marched(self.scene, self.viewed, spp, self.show_sky, self.seeds)
+        return watched(rows, self.scene)[: math.prod(self.viewed.shape)].view(*self.viewed.shape, rows.shape[1])
+
+    def layers(self, spp: int | None) -> Layers:
+        out, background = Layers.of(self._rows(spp)), self.background
+        if self.show_sky:
+            return out
+        rgb = out.rgb + (1 - out.alpha[..., None]) * background.detach()
+        if needs_gradient(background):  # It, too, must not see the picture's noise.
+            with torch.no_grad():
+                uncovered = 1 - self._rows(spp)[..., layers.ALPHA, None]
+            rgb = rgb + uncovered * (background - background.detach())
+        return out._replace(rgb=rgb)
+
+
 @eager
 def render(
     scene: Scene,
@@ -79,7 +124,7 @@ def render(
     spp: int | None = None,
     bounces: int = 8,
     seed: int | None = None,
-    background: float | Sequence[float] | Tensor | None = None,
+    background: Colors | None = None,
 ) -> Layers:
     """Render a scene, on its device and in its precision.
 
@@ -96,31 +141,4 @@ def render(
         seed: `None` draws one from torch's generator.
         background: What lies behind the objects: one number, three, or a picture. `None` shows the environment maps.
     """
-    if not isinstance(scene, Scene):
-        raise TypeError(f"scene must be a Scene, not {type(scene).__name__}")
-    _check_count("spp", 1 if spp is None else spp, 1, MAX_SPP)
-    _check_count("bounces", bounces, 0, MAX_BOUNCES)
-    viewed = look_through(scene, camera)
-    frames, show_sky = viewed.beams.frames, background is None
-    if background is not None:
-        background, shape = as_like(background, frames), torch.Size([*viewed.shape, 3])
-        if broadcast(picture=shape, background=background.shape) != shape:
-            raise ValueError(f"background must broadcast to {tuple(shape)}, but has shape {tuple(background.shape)}")
-    seeds = random.Random(int(torch.randint(2**62, ())) if seed is None else int(seed))
-
-    def integrate(bounces: int) -> Tensor:
-        if scene.has_materials:
-            rows = _traced(scene, viewed, spp or DEFAULT_SPP, bounces, show_sky, seeds)
-        else:
-            rows = _marched(scene, viewed, spp, show_sky, seeds)
-        return rows[: math.prod(viewed.shape)].view(*viewed.shape, rows.shape[1])
-
-    out = Layers.of(integrate(bounces))
-    if background is None:
-        return out
-    rgb = out.rgb + (1 - out.alpha[..., None]) * background.detach()
-    if needs_gradient(background):  # It, too, must not see the picture's noise.
-        with torch.no_grad():
-            uncovered = 1 - integrate(0)[..., layers.ALPHA, None]
-        rgb = rgb + uncovered * (background - background.detach())
-    return out._replace(rgb=rgb)
+    return Renderer(scene, camera, spp, bounces, seed, background).layers(spp)

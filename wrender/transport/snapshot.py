@@ -28,7 +28,14 @@ MOVES_EDGES = (
     "(a wr.Volume in place of the mesh has gradients for its edges)"
 )
 _MAX_GRADIENT = 2**31 - 1
-_distribution = remembered(lambda texels, like: ops.envmap_distribution(texels.to(like), above=AIM_ABOVE))
+
+
+@remembered
+def _sky_tables(texels: Tensor, like: Tensor) -> dict[str, Any]:
+    texels = texels.to(like)
+    table = ops.envmap_distribution(texels, above=AIM_ABOVE)
+    density = table.rows.diff()[:, None] * table.columns.diff() * texels.shape[:2].numel()
+    return {"texels": torch.cat([texels, density[..., None]], dim=2), "table": table._asdict()}
 
 
 def check_finite(**tensors: Tensor) -> None:
@@ -65,7 +72,7 @@ class Snapshot:
         self.things = [Thing(volume, volume.look()) for volume in volumes] + mesh_things(meshes)
         self.looks = constant_looks(self.things, like)
         self.all_lobes = any(thing.may_need_brdf_gradient for thing in self.things)
-        self.probed = self.moving_lamps = False
+        self.probed = self.moving_lamps = self.learns_sky = False
         things, textures = describe_things(self.things, like, self._enter)
         mesh_members, aimed = describe_meshes(meshes, self.things, like)
         kinds, device = kernels("world", like.dtype), like.device
@@ -86,6 +93,11 @@ class Snapshot:
         }
         check_finite(**self._read)
         self.world = record(kinds.World, members)
+
+    @property
+    def waits_for_gradient(self) -> bool:
+        """Whether some look that only torch can evaluate may need a gradient."""
+        return torch.is_grad_enabled() and any(thing.may_need_gradient_in_torch for thing in self.things)
 
     def _enter(self, name: str, tensor: Tensor) -> int:
         """Note a tensor that the kernels read, and say where its gradient begins, or -1."""
@@ -117,13 +129,9 @@ class Snapshot:
         return {"field": replace(field, clearance=skip).as_struct(), "gradient": self._enter("density", field.table)}
 
     def _sky(self, index: int, light: EnvMap) -> dict[str, Any]:
-        texels = light.texels.to(self.like).contiguous()
-        return {
-            "texels": texels,
-            "table": _distribution(light.texels, self.like)._asdict(),
-            "turn": light.rotation,
-            "gradient": self._enter(f"lights[{index}]", texels),
-        }
+        self.learns_sky |= needs_gradient(light.texels)
+        gradient = self._enter(f"lights[{index}]", light.texels.to(self.like))
+        return _sky_tables(light.texels, self.like) | {"turn": light.rotation, "gradient": gradient}
 
     def _lamps(self, lamps: list[PointLight], has_meshes: bool) -> Tensor:
         positions = [as_like(lamp.position, self.like) for lamp in lamps]
