@@ -16,7 +16,7 @@ ESTIMATORS = {
     "vMF sampler": {"lobes": 8},
     "and control variate": {"lobes": 8, "fast_directions": 64},
 }
-POINTS = {"lobes at a lit point": (0.5, -0.85, 0.02), "in the shadow": (0.15, 0.5, 0.02)}
+POINTS = {"lobes at a lit point": (-0.45, -0.45, 0.02), "in the shadow": (0.15, 0.5, 0.02)}
 
 
 def main(path: Path = Path("variance.png"), steps: int = 300, size: int = 200) -> float:
@@ -35,7 +35,8 @@ def main(path: Path = Path("variance.png"), steps: int = 300, size: int = 200) -
         with torch.no_grad():
             first, second = (estimator(world, lamp.lamp_cache, surface).radiance for _ in range(2))
         variances.append(float((first - second).square().mean() / 2))
-        picture = torch.zeros(size * size, 3).index_put((seen,), first)
+        glow = lamp.lamp_cache(surface.origins, surface.wo)
+        picture = torch.zeros(size * size, 3).index_put((seen,), torch.where(glow > 1, glow, first))
         tiles[name] = to_srgb(2 * picture.clamp_min(0)).view(size, size, 3)
 
     # The sky above each point, as a fisheye sees it: +x is to the right, and +y at the top.

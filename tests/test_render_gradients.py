@@ -31,7 +31,7 @@ def test_each_cell_of_a_grid_gets_its_own_gradient(material, device):
     weights = torch.linspace(-1, 2, 16, device=device).view(4, 4, 1)
 
     report = wr.check_gradients(
-        lambda _: (wr.render(scene, camera, 1024, 2).rgb * weights).sum(), density, step=0.1, tolerance=0.1, max_runs=16
+        lambda _: (wr.render(scene, camera, 1024, 2).rgb * weights).sum(), density, step=0.1, tolerance=0.1, max_runs=32
     )
 
     assert report.verdict != "fail" and report.comparisons[1].verdict == "pass", report
