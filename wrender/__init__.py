@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wrender import ops, scenes
+    from wrender import nerf, ops, scenes
     from wrender.datasets.dataset import Dataset
     from wrender.datasets.loading import load_dataset
     from wrender.evaluation.gradients import check_gradients
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from wrender.model.lights import EnvMap, PointLight
     from wrender.model.materials import Disney, Medium
     from wrender.model.mesh import Mesh
+    from wrender.model.nerf import NeRF
     from wrender.model.volume import Volume
     from wrender.transport.layers import Layers
     from wrender.transport.rendering import render
@@ -28,6 +29,7 @@ __all__ = [
     "Layers",
     "Medium",
     "Mesh",
+    "NeRF",
     "PointLight",
     "Rays",
     "Scene",
@@ -37,6 +39,7 @@ __all__ = [
     "fit",
     "load",
     "load_dataset",
+    "nerf",
     "ops",
     "orbit",
     "read_image",
@@ -57,6 +60,7 @@ _HOMES = {
     "model.lights": ["EnvMap", "PointLight"],
     "model.materials": ["Disney", "Medium"],
     "model.mesh": ["Mesh"],
+    "model.nerf": ["NeRF"],
     "model.volume": ["Volume"],
     "transport.layers": ["Layers"],
     "transport.rendering": ["render"],
@@ -65,7 +69,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("ops", "scenes"):
+    if name in ("nerf", "ops", "scenes"):
         return importlib.import_module(f"wrender.{name}")
     for home, names in _HOMES.items():
         if name in names:

@@ -2,11 +2,13 @@
 
 import json
 import time
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import tyro
+
+from wrender.model.nerf_options import NeRFFitOptions
 
 Layer = Literal["color", "depth", "normal", "albedo", "roughness", "metallic"]
 Split = Literal["train", "val", "test"]
@@ -29,17 +31,19 @@ class Shots:
     elevation: float = 30
     """Of the orbit, in degrees."""
     spp: int | None = None
-    """Samples a pixel (default 64, or one ray for an ngp fit)."""
+    """Samples a pixel (default 64, or one ray for an ngp or nerf fit)."""
     bounces: int = 8
     """How often light may scatter; 1 is direct light only."""
     format: Literal["png", "exr"] = "png"
     """PNG is 8-bit sRGB; EXR keeps linear values."""
     seed: int = 0
     """For the samples."""
+    time: float | None = None
+    """At which a temporal NeRF is shown (default each of the dataset's frames' own, or 0)."""
 
 
 _Shots = Annotated[Shots, tyro.conf.arg(name="")]
-_SHOTS = Shots()
+_SHOTS, _NERF = Shots(), NeRFFitOptions()
 
 
 def demo(out: Path = Path("wrender-demo"), minutes: float = 1.6, size: int = 200, device: str | None = None) -> None:
@@ -60,7 +64,7 @@ def fit(
     data: Path,
     /,
     out: Path,
-    method: Literal["flash-cache", "ngp"] = "flash-cache",
+    method: Literal["flash-cache", "ngp", "nerf"] = "flash-cache",
     minutes: float | None = None,
     steps: int | None = None,
     downscale: int = 1,
@@ -68,30 +72,35 @@ def fit(
     device: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    nerf: NeRFFitOptions = _NERF,
 ) -> None:
     """Fit a scene to a dataset's training photos.
 
     Args:
         data: A Blender-Synthetic or TensoIR-Synthetic folder.
         out: The run folder.
-        method: flash-cache can be relit; ngp gives novel views only.
-        minutes: Wall-clock budget, loading included (default 15, or 5 for ngp).
+        method: flash-cache can be relit; ngp gives novel views only; nerf is the classic, slow NeRF.
+        minutes: Wall-clock budget, loading included (default 15, or 5 for ngp; nerf takes a million steps).
         steps: A budget of steps instead, which is repeatable on the CPU.
         downscale: Divide the photos' size by this.
         seed: For the fit's random numbers.
         device: cpu or cuda; by default CUDA where there is one.
         resume: Continue the run in the folder.
         overwrite: Replace the run in the folder.
+        nerf: For --method nerf.
     """
     started = time.monotonic()
     from wrender.datasets.loading import load_dataset
     from wrender.fitting.fit import fit
     from wrender.fitting.run_folder import RunFolder
 
+    options = {name: x for name, x in asdict(nerf).items() if x != getattr(_NERF, name)}
+    if options and method != "nerf":
+        raise ValueError(f"--nerf options need --method nerf, but the method is {method}")
     RunFolder(out, resume, overwrite)  # Refuses before the photos are read.
     photos = load_dataset(data, downscale=downscale)
     photos = replace(photos, load_seconds=time.monotonic() - started)
-    fit(photos, method, minutes, steps, seed, device=device, out=out, resume=resume, overwrite=overwrite)
+    fit(photos, method, minutes, steps, seed, device=device, out=out, resume=resume, overwrite=overwrite, **options)
     print(f"Wrote the scene and its previews to {out}")
 
 
@@ -156,6 +165,7 @@ def evaluate(
     split: Split = "test",
     downscale: int = 1,
     spp: int | None = None,
+    lpips: bool = False,
     device: str | None = None,
 ) -> None:
     """Score a fit against a dataset: print a table, and write eval.json and eval.png.
@@ -167,7 +177,8 @@ def evaluate(
         out: The folder for the two files; by default the run's.
         split: Of the dataset.
         downscale: Divide the photos' size by this.
-        spp: Samples a pixel (default 64, or one ray for an ngp fit).
+        spp: Samples a pixel (default 64, or one ray for an ngp or nerf fit).
+        lpips: Add LPIPS, which needs the lpips extra and downloads AlexNet's weights once.
         device: cpu or cuda; by default CUDA where there is one.
     """
     from wrender.datasets.loading import load_dataset
@@ -176,7 +187,8 @@ def evaluate(
     from wrender.io.sheets import write_sheet
     from wrender.transport.scene import load
 
-    report = evaluate(load(run, device), load_dataset(data, split, downscale), envmaps, spp=spp, progress=True)
+    scene, photos = load(run, device), load_dataset(data, split, downscale)
+    report = evaluate(scene, photos, envmaps, spp=spp, lpips=lpips, progress=True)
     print(report)
     out = out or (run if run.is_dir() else run.parent)
     with replacing(out / "eval.json") as temporary:

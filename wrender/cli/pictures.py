@@ -48,7 +48,7 @@ def _write_layer(path: Path, out: Layers, name: str, depths: tuple[float, float]
 @torch.no_grad()
 def write_pictures(scene: Scene, shots: Shots, folder: Path, layers: Sequence[str], transparent: bool) -> None:
     centre, radius = scene.bounding_sphere()
-    cameras = _cameras(shots, centre, radius)
+    cameras = [x if shots.time is None else x.at(shots.time) for x in _cameras(shots, centre, radius)]
     folder.mkdir(parents=True, exist_ok=True)
     for frame, camera in enumerate(tqdm(cameras, desc="rendering", unit="frame", delay=0.5)):
         out = render(scene, camera, shots.spp, shots.bounces, shots.seed + frame, 0 if transparent else None)

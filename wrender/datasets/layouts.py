@@ -17,6 +17,7 @@ class Frame(NamedTuple):
     path: Path
     to_world: Tensor
     fov_deg: float
+    time: float = 0.0
 
 
 @contextmanager
@@ -65,19 +66,25 @@ def _field_of_view(radians: Any) -> float:
     return math.degrees(float(radians))
 
 
+def _time(entry: Any) -> float:
+    if isinstance(entry, bool) or not isinstance(entry, int | float) or not abs(entry) < 1e30:
+        raise ValueError(f"'time' must be a finite number, but is {entry!r}")
+    return float(entry)
+
+
 def _blender_frames(file: Path) -> list[Frame]:
     content = _read_json(file)
     with _blaming(file):
         fov_deg, entries = _field_of_view(content["camera_angle_x"]), content["frames"]
         if not isinstance(entries, list) or not entries:
             raise ValueError("'frames' must be a list with at least one frame")
-    frames = []
+    frames, timed = [], any(isinstance(entry, dict) and "time" in entry for entry in entries)
     for index, entry in enumerate(entries):
         with _blaming(f"{file}, frame {index}"):
             path = file.parent / entry["file_path"].replace("\\", "/")
             if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".exr"):
                 path = path.with_name(path.name + ".png")
-            frames.append(Frame(path, _pose(entry["transform_matrix"]), fov_deg))
+            frames.append(Frame(path, _pose(entry["transform_matrix"]), fov_deg, _time(entry["time"]) if timed else 0))
     return frames
 
 

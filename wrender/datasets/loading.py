@@ -33,6 +33,6 @@ def load_dataset(path: str | os.PathLike[str], split: str = "train", downscale: 
     for frame, (height, width, _) in zip(frames, (pixels.shape for pixels in stored), strict=True):
         if downscale > min(height, width):
             raise ValueError(f"{frame.path}: downscale {downscale} leaves nothing of its {width}×{height} pixels")
-        camera = Camera.from_fov(frame.to_world, frame.fov_deg, width, height)
+        camera = Camera.from_fov(frame.to_world, frame.fov_deg, width, height).at(frame.time)
         cameras.append(camera.resized(int(width / downscale), int(height / downscale)))
     return Dataset(cameras, StoredPhotos(stored, cameras), paths, time.monotonic() - start)

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -10,26 +11,32 @@ from torch import Tensor
 from tqdm import tqdm
 
 from wrender.datasets.dataset import Dataset
+from wrender.fitting.all_pixels import AllPixels
 from wrender.fitting.material_stage import MaterialStage
+from wrender.fitting.nerf_stage import FULL_STEPS, NeRFStage
 from wrender.fitting.pixels import TrainingPixels
 from wrender.fitting.radiance_stage import RadianceStage
 from wrender.fitting.run_folder import History, RunFolder
 from wrender.fitting.schedule import Schedule
 from wrender.fitting.surface_stage import SurfaceStage
 from wrender.fitting.training import Trainer, generator_of
+from wrender.model.nerf_options import NeRFFitOptions
 from wrender.ops._checks import choose_device
 from wrender.transport.scene import Scene
 
 
 class _Method(NamedTuple):
-    minutes: float  # The default budget
+    budget: Schedule  # The default
     # Each stage is made from the one before, the first from the pixels, and ends at a share of the budget.
-    stages: list[tuple[Callable[[Any], Any], float]]
+    stages: list[tuple[Callable[..., Any], float]]
+    pixels: Callable[[Dataset, torch.device], Any] = TrainingPixels
+    options: type[NeRFFitOptions] | None = None  # What its stages are also given
 
 
 METHODS = {
-    "flash-cache": _Method(15, [(SurfaceStage, 0.6), (MaterialStage, 1.0)]),
-    "ngp": _Method(5, [(RadianceStage, 1.0)]),
+    "flash-cache": _Method(Schedule.of(15, None), [(SurfaceStage, 0.6), (MaterialStage, 1.0)]),
+    "ngp": _Method(Schedule.of(5, None), [(RadianceStage, 1.0)]),
+    "nerf": _Method(Schedule.of(None, FULL_STEPS), [(NeRFStage, 1.0)], AllPixels, NeRFFitOptions),
 }
 
 
@@ -39,7 +46,10 @@ def _resumed(
     content, tensors = folder.read_checkpoint()
     if content["identity"]["method"] != identity["method"]:
         raise ValueError(f"{folder.path}: was fitted with method {content['identity']['method']}; resume it with that")
-    if content["identity"] != identity:
+    for name, value in content["identity"].get("options", {}).items():
+        if identity["options"].get(name) != value:
+            raise ValueError(f"{folder.path}: was fitted with {name} {value}; resume it with the same options")
+    if content["identity"]["photos"] != identity["photos"]:
         raise ValueError(f"{folder.path}: was fitted to other photos, or at another downscale, so it cannot be resumed")
     schedule = Schedule(**content["schedule"])
     if budget is not None:
@@ -59,14 +69,16 @@ def fit(
     resume: bool = False,
     overwrite: bool = False,
     progress: bool = True,
+    **options: Any,
 ) -> Scene:
     """Recover a scene from photos whose alpha is the object's silhouette.
 
     Args:
         data: From `load_dataset`.
         method: "flash-cache" recovers geometry, materials and light, so its result can be relit. "ngp" recovers a
-            radiance field, for novel views only.
-        minutes: The wall-clock budget, loading `data` included. By default 15 for "flash-cache" and 5 for "ngp".
+            radiance field, for novel views only. "nerf" is the classic NeRF, which is far slower and needs no alpha.
+        minutes: The wall-clock budget, loading `data` included. By default 15 for "flash-cache" and 5 for "ngp";
+            "nerf" takes a million steps.
         steps: A budget of steps instead. With the same seed and thread count, a CPU fit then repeats exactly.
         seed: For the fit's random numbers. Torch's generator is left as it was.
         device: By default CUDA, where there is one.
@@ -74,12 +86,17 @@ def fit(
         resume: Continue the run in `out`, with what is left of its budget or of a new one.
         overwrite: Replace the run in `out`.
         progress: Show a progress bar.
+        options: For "nerf", those of `NeRFFitOptions`, such as `width=64` or `temporal=True`.
     """
     if not isinstance(data, Dataset):
         raise TypeError(f"data must be a Dataset, such as load_dataset returns, not {type(data).__name__}")
     started = time.monotonic() - data.load_seconds
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, but is {method!r}")
+    chosen = METHODS[method]
+    if options and chosen.options is None:
+        raise TypeError(f"{next(iter(options))} is not an option of method {method}")
+    settings = {} if chosen.options is None else {"options": chosen.options.of(options)}
     if resume and out is None:
         raise ValueError("resume needs the run folder, as out")
     budget = None if minutes is None and steps is None else Schedule.of(minutes, steps)
@@ -90,9 +107,12 @@ def fit(
     with torch.random.fork_rng(cuda), torch.inference_mode(False), torch.enable_grad():
         for generator in torch.default_generator, generator_of(device):
             generator.manual_seed(seed % 2**63)
-        stage: Any = TrainingPixels(data, device)
+        stage: Any = chosen.pixels(data, device)
         identity = {"method": method, "photos": stage.fingerprint}
-        schedule, saved = budget or Schedule.of(METHODS[method].minutes, None), None
+        if settings:  # The precision suits a machine, and a run may move to another.
+            identity["options"] = {k: x for k, x in asdict(settings["options"]).items() if k != "precision"}
+        stage = chosen.stages[0][0](stage, **settings)  # It may refuse the photos, before an old run is removed.
+        schedule, saved = budget or replace(chosen.budget), None
         history: History = []
         if folder is not None:
             if folder.resuming:
@@ -101,8 +121,8 @@ def fit(
 
         trainer = Trainer(data, schedule, folder, identity, history, started, device)
         with tqdm(total=1, bar_format="{desc}{percentage:3.0f}%|{bar}|{postfix}", disable=not progress) as bar:
-            for index, (make, end) in enumerate(METHODS[method].stages):
-                stage = make(stage).to(device)
+            for index, (make, end) in enumerate(chosen.stages):
+                stage = (make(stage, **settings) if index else stage).to(device)
                 if index > schedule.stage:
                     schedule.next_stage()
                 if index == schedule.stage:

@@ -38,6 +38,22 @@ def _near_object(silhouette: Silhouette, camera: Camera) -> Tensor:
     return torch.minimum(starts[near, None] + inside, size - 1).view(-1, 2)
 
 
+def checked_photo(data: Dataset, view: int) -> Tensor:
+    """One photo, in float32 on the CPU."""
+    camera, image = data.cameras[view], data.images[view]
+    check(data.name(view), image, (camera.height, camera.width, 4))
+    image = image.detach().to("cpu", torch.float32)
+    if not image.sum().isfinite():
+        raise ValueError(f"{data.name(view)}: the image holds a NaN or an infinity")
+    return image
+
+
+def as_stored(pixels: Tensor) -> Tensor:
+    """(N, 4) pixels as sRGB values with straight alpha, in half precision."""
+    rgb, alpha = pixels.split(3, dim=1)
+    return torch.cat([to_srgb(unpremultiply(rgb, alpha[:, 0]).clamp_min(0)), alpha], dim=1).half()
+
+
 class TrainingPixels:
     """The pixels on and near the object, in 14 bytes each, and the hull that their silhouettes carve."""
 
@@ -45,16 +61,11 @@ class TrainingPixels:
         cameras = [camera.to("cpu", torch.float32) for camera in data.cameras]
         silhouettes, places, values = [], [], []
         for view, camera in enumerate(cameras):
-            image = data.images[view]
-            check(data.name(view), image, (camera.height, camera.width, 4))
-            image = image.detach().to("cpu", torch.float32)
-            if not image.sum().isfinite():
-                raise ValueError(f"{data.name(view)}: the image holds a NaN or an infinity")
+            image = checked_photo(data, view)
             silhouettes.append(Silhouette.of(image[..., 3]))
             columns, rows = _near_object(silhouettes[-1], camera).unbind(1)
-            rgb, alpha = image.reshape(-1, 4).index_select(0, rows * camera.width + columns).split(3, dim=1)
             places.append(torch.stack([torch.full_like(rows, view), columns, rows], dim=1).short())
-            values.append(torch.cat([to_srgb(unpremultiply(rgb, alpha[:, 0]).clamp_min(0)), alpha], dim=1).half())
+            values.append(as_stored(image.reshape(-1, 4).index_select(0, rows * camera.width + columns)))
 
         self.hull = _carve_hull(data, cameras, silhouettes)
         self._places, self._values = torch.cat(places).to(device), torch.cat(values).to(device)

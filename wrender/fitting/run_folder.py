@@ -19,7 +19,7 @@ from wrender.transport.rendering import render
 from wrender.transport.scene import CHECKPOINT_FILE, SCENE_FILE, Scene
 
 History = list[tuple[str, int, float]]  # The stage, the step, and the mean squared error since the last entry
-_PREVIEW_SIDE, _PREVIEW_SPP = 200, 8
+_PREVIEW_SPP = 8
 
 
 class RunFolder:
@@ -56,10 +56,10 @@ class RunFolder:
         scene.save(self.path / SCENE_FILE)
 
     @torch.no_grad()
-    def write_pictures(self, scene: Scene, data: Dataset, step: int, history: History) -> None:
+    def write_pictures(self, scene: Scene, data: Dataset, step: int, history: History, side: int) -> None:
         """A preview beside the first photo, the loss curve, and the light."""
         camera = data.cameras[0]
-        zoom = min(1, _PREVIEW_SIDE / max(camera.width, camera.height))
+        zoom = min(1, side / max(camera.width, camera.height))
         camera = camera.resized(max(1, round(zoom * camera.width)), max(1, round(zoom * camera.height)))
         photo = reduce(data.images[0], camera)
         out = render(scene, camera, _PREVIEW_SPP if scene.has_materials else None, seed=0, background=0)
@@ -76,7 +76,7 @@ class RunFolder:
         axes = figure.subplots()
         for title in dict.fromkeys(entry[0] for entry in history):
             axes.semilogy(*zip(*(entry[1:] for entry in history if entry[0] == title), strict=True), ".-", label=title)
-        axes.set(xlabel="step", ylabel="mean squared sRGB error near the object")
+        axes.set(xlabel="step", ylabel="mean squared sRGB error of the training pixels")
         axes.legend()
         with replacing(self.path / "loss.png") as temporary:
             figure.savefig(temporary)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-_LEAST_STEPS = 20  # Of a stage, however little time is left
+LEAST_STEPS = 20  # Of a stage, however little time is left
 _REOPENED = 0.7  # The progress to which a finished stage returns when it is given a larger budget
 
 
@@ -38,7 +38,7 @@ class Schedule:
     def spent(self) -> float:
         return self.seconds if self.timed else self.steps
 
-    def advance(self, seconds: float, end: float, reserve: float) -> None:
+    def advance(self, seconds: float, end: float, reserve: float, least_steps: int = LEAST_STEPS) -> None:
         """Count a step of the stage that ends at this share of the budget, less `reserve` seconds."""
         self.seconds, self.steps, self.stage_steps = seconds, self.steps + 1, self.stage_steps + 1
         if self.timed and self.stage_steps == 1:
@@ -46,7 +46,7 @@ class Schedule:
         last = end * self.budget - reserve if self.timed else round(end * self.budget)
         done = (self.spent - self.first_spent) / (last - self.first_spent) if self.spent < last else 1.0
         progress = 1 - (1 - self.first_progress) * (1 - done)
-        self.progress = max(self.progress, min(progress, self.stage_steps / _LEAST_STEPS if self.timed else 1, 1))
+        self.progress = max(self.progress, min(progress, self.stage_steps / least_steps if self.timed else 1, 1))
 
     def next_stage(self) -> None:
         self.stage, self.stage_steps, self.progress = self.stage + 1, 0, 0.0

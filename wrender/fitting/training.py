@@ -2,6 +2,7 @@
 
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -22,8 +23,6 @@ from wrender.ops.hash_grid import accumulate_in_place
 
 CHECKPOINT_SECONDS = 55.0
 _REPORT_SECONDS = 1.0
-_WARM_UP_STEPS = 20
-_FINAL_RATE = 0.03  # Of the highest
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
@@ -77,30 +76,32 @@ class Trainer:
     def train(self, stage: Stage, end: float, bar: tqdm, saved: dict[str, Tensor] | None = None) -> None:
         """Train until this share of the budget is spent, starting from a checkpoint's tensors if they are given."""
         schedule = self.schedule
-        optimizer = torch.optim.Adam(stage.groups(), betas=(0.9, 0.99), eps=1e-15, fused=True)
+        optimizer = stage.optimizer()
         rates = [group["lr"] for group in optimizer.param_groups]
         if saved is not None:
             self._restore(stage, optimizer, saved)
         tables = [m.table for m in stage.modules() if isinstance(m, HashGrid) and m.table.requires_grad]
         for table in tables:
             accumulate_in_place(table)
+        if not bar.disable and schedule.progress < 1 and (notice := stage.notice(schedule)):
+            bar.write(notice, file=sys.stderr)
         bar.set_description(stage.title)
 
         errors: list[Tensor] = []
         reported = checkpointed = time.monotonic()
         with _deferred_interrupt(self.folder is not None) as interrupted:
             while schedule.progress < 1:
-                factor = min(1, (schedule.stage_steps + 1) / _WARM_UP_STEPS) * _FINAL_RATE**schedule.progress**2
+                factor = stage.rate(schedule.stage_steps, schedule.progress)
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * factor
-                loss = stage.loss(schedule.stage_steps, schedule.progress)
-                loss.value.backward()
+                loss = stage.backward(schedule.stage_steps, schedule.progress)
                 optimizer.step()
                 optimizer.zero_grad(set_to_none=False)
                 errors.append(loss.error + 0 * loss.value.detach())  # Not finite unless both are
 
                 now = time.monotonic()
-                schedule.advance(now - self._origin, end, 1.5 * self._saving_seconds if end == 1 else 0)
+                reserve = 1.5 * self._saving_seconds if end == 1 else 0
+                schedule.advance(now - self._origin, end, reserve, stage.least_steps)
                 stopping = interrupted.is_set()
                 due = stopping or schedule.progress == 1 or now - checkpointed > CHECKPOINT_SECONDS
                 if due or now - reported > _REPORT_SECONDS:
@@ -125,9 +126,10 @@ class Trainer:
         done = min(schedule.spent / schedule.budget, 1)
         left = tqdm.format_interval(schedule.seconds * (1 - done) / done)
         bar.n = done
-        bar.set_postfix_str(f"step {schedule.steps}, PSNR {-10 * math.log10(error):.1f} dB, {left} left")
+        psnr = f"PSNR {-10 * math.log10(error):.1f} dB{stage.remark()}"
+        bar.set_postfix_str(f"step {schedule.steps}, {psnr}, {left} left")
 
-    def _save(self, stage: Stage, optimizer: torch.optim.Adam) -> None:
+    def _save(self, stage: Stage, optimizer: torch.optim.Optimizer) -> None:
         if not all(parameter.sum().isfinite() for parameter in stage.parameters()):
             raise FloatingPointError(f"the fit diverged by step {self.schedule.steps}; try another seed")
         if self.folder is None:
@@ -137,9 +139,9 @@ class Trainer:
             tensors.update({f"adam.{index}.{name}": state[name] for name in _ADAM_STATE})
         content = {"identity": self.identity, "schedule": asdict(self.schedule), "history": self.history}
         self.folder.write_checkpoint(content, tensors)
-        self.folder.write_pictures(stage.scene(), self.data, self.schedule.steps, self.history)
+        self.folder.write_pictures(stage.scene(), self.data, self.schedule.steps, self.history, stage.preview_side)
 
-    def _restore(self, stage: Stage, optimizer: torch.optim.Adam, saved: dict[str, Tensor]) -> None:
+    def _restore(self, stage: Stage, optimizer: torch.optim.Optimizer, saved: dict[str, Tensor]) -> None:
         stage.load_state_dict(
             {name.removeprefix("stage."): x for name, x in saved.items() if name.startswith("stage.")}
         )

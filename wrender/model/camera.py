@@ -44,12 +44,14 @@ class Camera:
         to_world: The pose, from camera to world, shape (4, 4).
         intrinsics: The focal lengths along x and y, then the principal point, all in pixels; shape (4,).
         width, height: Of the picture, in pixels.
+        time: When the picture is taken. Only a temporal NeRF changes with it.
     """
 
     to_world: Tensor
     intrinsics: Tensor
     width: int
     height: int
+    time: float = 0.0
 
     def __post_init__(self) -> None:
         check("to_world", self.to_world, (4, 4))
@@ -60,6 +62,8 @@ class Camera:
             raise ValueError("the camera's pose or intrinsics hold a NaN or an infinity")
         if not (self.intrinsics[:2] > 0).all():
             raise ValueError(f"focal lengths must be positive, but are {self.intrinsics[:2].tolist()}")
+        if not isinstance(self.time, int | float) or not math.isfinite(self.time):
+            raise ValueError(f"time must be a finite number, but is {self.time!r}")
 
     @staticmethod
     def from_fov(to_world: Tensor, fov_deg: float, width: int, height: int) -> "Camera":
@@ -98,7 +102,11 @@ class Camera:
     def resized(self, width: int, height: int) -> "Camera":
         """The same view with another number of pixels."""
         scale = self.intrinsics.new_tensor([width / self.width, height / self.height] * 2)
-        return Camera(self.to_world, self.intrinsics * scale, width, height)
+        return replace(self, intrinsics=self.intrinsics * scale, width=width, height=height)
+
+    def at(self, time: float) -> "Camera":
+        """The same view at another time."""
+        return replace(self, time=float(time))
 
     def corners(self, numbers: Tensor) -> Tensor:
         """The top left corners (..., 2) of pixels that are numbered row by row."""

@@ -9,6 +9,7 @@ from wrender.model.grids import ShellDensity
 from wrender.model.lights import EnvMap, PointLight
 from wrender.model.materials import Disney, Medium, ScaledAlbedo
 from wrender.model.mesh import Mesh
+from wrender.model.nerf import NeRF
 from wrender.model.radiance import RadianceField
 from wrender.model.surface_fields import MaterialField, NormalField
 from wrender.model.volume import Volume
@@ -25,6 +26,7 @@ _ASSEMBLED = {
 }
 _LEARNED = {
     "material_field": MaterialField,
+    "nerf": NeRF,
     "normal_field": NormalField,
     "radiance_field": RadianceField,
     "shell_density": ShellDensity,

@@ -9,6 +9,7 @@ from wrender.ops.density import DensityField, clearance, density_slope, occupanc
 from wrender.ops.disney import Directions, disney_eval, disney_pdf, disney_sample
 from wrender.ops.envmap import EnvDistribution, envmap_distribution, envmap_lookup, envmap_pdf, envmap_sample
 from wrender.ops.hash_grid import HashLayout, hash_encode, hash_encode_gradient
+from wrender.ops.intervals import median_depth, sample_pdf, sample_spaced
 from wrender.ops.marching import Samples, free_flight, leave_shell, march, transmittance
 from wrender.ops.sobol import sobol
 from wrender.ops.triangles import Hits, TriangleTree, cast_rays, triangle_tree
@@ -39,7 +40,10 @@ __all__ = [
     "hash_encode_gradient",
     "leave_shell",
     "march",
+    "median_depth",
     "occupancy",
+    "sample_pdf",
+    "sample_spaced",
     "sobol",
     "transmittance",
     "triangle_tree",

@@ -18,6 +18,7 @@ from wrender.transport.camera_gradients import camera_gradient
 from wrender.transport.chunks import mean_over_chunks
 from wrender.transport.emission import EmissionMarcher
 from wrender.transport.layers import Layers
+from wrender.transport.nerf_marching import NeRFMarcher
 from wrender.transport.path_gradients import scene_gradient
 from wrender.transport.paths import PathTracer
 from wrender.transport.scene import Scene
@@ -54,7 +55,11 @@ def _traced(scene: Scene, viewed: Viewed, spp: int, bounces: int, show_sky: bool
 
 def _marched(scene: Scene, viewed: Viewed, spp: int | None, show_sky: bool, seeds: random.Random) -> Tensor:
     frames = viewed.beams.frames
-    marcher = EmissionMarcher(scene, frames.new_empty(0), viewed.beams, show_sky)
+    marcher = (
+        EmissionMarcher(scene, frames.new_empty(0), viewed.beams, show_sky)
+        if scene.nerf is None
+        else NeRFMarcher(scene, scene.nerf, viewed, show_sky)
+    )
 
     def mean(replayed: bool) -> Tensor:
         integrate = partial(marcher, seed=None if spp is None else seeds.getrandbits(32))

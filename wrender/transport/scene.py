@@ -12,6 +12,7 @@ from wrender.io.archive import read_archive, write_archive
 from wrender.model.lights import EnvMap, Light, PointLight
 from wrender.model.materials import Material, Medium, ScaledAlbedo
 from wrender.model.mesh import Mesh
+from wrender.model.nerf import NeRF
 from wrender.model.storage import describe, rebuild
 from wrender.model.values import Value
 from wrender.model.volume import Volume
@@ -33,13 +34,20 @@ def _members(name: str, given: Sequence[nn.Module], kinds: tuple[type, ...]) -> 
 class Scene(nn.Module):
     """Objects and the lights on them. Their tensors are held by reference, so an edit shows in the next render."""
 
-    objects: Sequence[Volume | Mesh]
+    objects: Sequence[Volume | Mesh | NeRF]
     lights: Sequence[Light]
 
-    def __init__(self, objects: Sequence[Volume | Mesh], lights: Sequence[Light] = ()) -> None:
+    def __init__(self, objects: Sequence[Volume | Mesh | NeRF], lights: Sequence[Light] = ()) -> None:
         super().__init__()
-        self.add_module("objects", _members("objects", objects, (Volume, Mesh)))
+        self.add_module("objects", _members("objects", objects, (Volume, Mesh, NeRF)))
         self.add_module("lights", _members("lights", lights, (EnvMap, PointLight)))
+        if len(objects) > 1 and self.nerf is not None:
+            raise ValueError("a NeRF has no bounds and places its own samples, so it must be its scene's only object")
+
+    @property
+    def nerf(self) -> NeRF | None:
+        """The scene's object, if that is a classic NeRF."""
+        return next((member for member in self.objects if isinstance(member, NeRF)), None)
 
     @property
     def has_materials(self) -> bool:
@@ -73,7 +81,7 @@ class Scene(nn.Module):
         def scaled(material: Material | Medium) -> Material | Medium:
             return material if isinstance(material, Medium) else ScaledAlbedo(material, albedo_scale)
 
-        return Scene([member.with_material(scaled) for member in self.objects], lights)
+        return Scene([x.with_material(scaled) for x in self.objects if not isinstance(x, NeRF)], lights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file, completely or not at all."""
