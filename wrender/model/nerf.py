@@ -16,7 +16,7 @@ from wrender.ops._checks import broadcast, check
 
 USUAL_DISTANCE = 4.0  # Of Blender-Synthetic's cameras, for which NeRF's frequencies and its near and far were chosen
 # Values in one layer of one chunk. A CPU's chunk stays in its caches, and a GPU takes a default batch whole.
-_ACTIVATIONS = {"cpu": 2**20, "cuda": 2**26}
+_ACTIVATIONS = {"cpu": 2**21, "cuda": 2**26}
 _FRAMED = math.sin(math.radians(20))  # The radius that a 40° camera frames, per unit of distance
 
 
