@@ -97,7 +97,10 @@ CASES = {
         "table origins directions jitter",
         "table origins directions",
     ),
+    "median_depth": Case(ops.median_depth, "points albedo", "albedo"),
     "occupancy": Case(lambda table: ops.occupancy(replace(field(table), floor=1.7), (3, 4, 5)), "table"),
+    "sample_pdf": Case(lambda x, w, u: ops.sample_pdf(x.cumsum(1), w, 2, u), "points u albedo"),
+    "sample_spaced": Case(lambda near, u: ops.sample_spaced(near, near + 1, 2, u), "chance points"),
     "sobol": Case(lambda streams, indices: ops.sobol(streams, indices, 3, 2**31 + 5), "streams indices"),
     "transmittance": Case(with_field(ops.transmittance), "table origins directions", "table origins directions"),
     "volume_weights": Case(ops.volume_weights, "density lengths offsets", "density lengths"),
@@ -246,8 +249,8 @@ def test_compiled_checks_of_values_still_fail(compile):
         compile(lambda grid: ops.DensityField.from_grid(grid, BOUNDS).table)(-given["grid"])
 
 
-# The gradient of `draw_samples` is made of torch's own ops, so it has every order.
-@pytest.mark.parametrize("name", [x for x in DIFFERENTIABLE if x != "draw_samples"])
+# The gradients of `draw_samples` and `median_depth` are made of torch's own ops, so they have every order.
+@pytest.mark.parametrize("name", [x for x in DIFFERENTIABLE if x not in ("draw_samples", "median_depth")])
 def test_a_second_derivative_is_an_error(name, device):
     arguments = arguments_of(name, 4, device)
     loss = loss_of(outputs_of(CASES[name].call, arguments))
