@@ -109,7 +109,7 @@ def test_bad_arguments_and_missing_gradients_are_errors():
         (lambda: ops.sample_spaced(edges[0], edges[1], 4, torch.rand(4)), r"u must have shape \(..., 5\)"),
         (lambda: ops.sample_pdf(edges, edges, 4), "weights must have shape"),
         (lambda: ops.sample_pdf(edges.flip(0), weights, 4), "edges must be"),
-        (lambda: ops.median_depth(weights[:0], weights[:0]), "at least one"),
+        (lambda: ops.median_depth(weights[:0], weights[:0]), "N > 0"),
     ]:
         with pytest.raises(ValueError, match=problem):
             call()

@@ -32,6 +32,10 @@ def inputs(count, device, dtype=torch.float64):
         **{name: rand(count, 3) for name in ("points", "positions", "albedo")},
         **{name: 0.2 + 0.7 * rand(count) for name in ("roughness", "metallic", "specular", "jitter", "chance")},
         **{name: rand(2 * count) for name in ("density", "lengths", "weights")},
+        **{name: rand(count, 3) for name in ("shares", "distances")},
+        "near": rand(count),
+        "far": 1 + rand(count),
+        "edges": rand(count, 4).cumsum(1),
         "origins": -1.5 * rand(count, 3),
         "values": rand(2 * count, 3),
         "offsets": 2 * torch.arange(count + 1, device=device),
@@ -97,10 +101,10 @@ CASES = {
         "table origins directions jitter",
         "table origins directions",
     ),
-    "median_depth": Case(ops.median_depth, "points albedo", "albedo"),
+    "median_depth": Case(ops.median_depth, "shares distances", "distances"),
     "occupancy": Case(lambda table: ops.occupancy(replace(field(table), floor=1.7), (3, 4, 5)), "table"),
-    "sample_pdf": Case(lambda x, w, u: ops.sample_pdf(x.cumsum(1), w, 2, u), "points u albedo"),
-    "sample_spaced": Case(lambda near, u: ops.sample_spaced(near, near + 1, 2, u), "chance points"),
+    "sample_pdf": Case(lambda edges, w, u: ops.sample_pdf(edges, w, 1, u), "edges shares u"),
+    "sample_spaced": Case(lambda near, far, u: ops.sample_spaced(near, far, 1, u), "near far u"),
     "sobol": Case(lambda streams, indices: ops.sobol(streams, indices, 3, 2**31 + 5), "streams indices"),
     "transmittance": Case(with_field(ops.transmittance), "table origins directions", "table origins directions"),
     "volume_weights": Case(ops.volume_weights, "density lengths offsets", "density lengths"),
@@ -363,7 +367,7 @@ def test_a_wrong_shape_is_named_with_the_right_one(name, device):
     for index, key in enumerate(CASES[name].arguments.split()):
         arguments = arguments_of(name, 4, device)
         good = arguments[index]
-        if key in ("roughness", "metallic", "specular", "jitter", "chance", "streams", "indices"):
+        if key in ("roughness", "metallic", "specular", "jitter", "chance", "streams", "indices", "near", "far"):
             # Any shape that broadcasts is right for these.
             arguments[index], wanted = good[:3], r"broadcast, but they are .*\(4,\)"
         else:
@@ -372,5 +376,5 @@ def test_a_wrong_shape_is_named_with_the_right_one(name, device):
         with pytest.raises(ValueError) as caught:
             CASES[name].call(*arguments)
 
-        public = {"grid": "density", "chance": "u"}.get(key, key)
+        public = {"grid": "density", "chance": "u", "shares": "weights"}.get(key, key)
         assert all(re.search(part, str(caught.value)) for part in (rf"\b{public}\b", wanted, received)), caught.value

@@ -31,12 +31,14 @@ def _checked_spacing(spacing: str, count: int, edges: Tensor, name: str) -> int:
     return SPACINGS.index(spacing)
 
 
-def _quantiles(u: Tensor | None, count: int, like: Tensor) -> Tensor:
+def _quantiles(u: Tensor | None, count: int, rays: torch.Size, like: Tensor) -> Tensor:
     if u is None:
         return like.new_full((count + 1,), 0.5)
     check("u", u, (..., "edges"), like=like)
-    if u.shape[-1] not in (1, count + 1):
-        raise ValueError(f"u must have shape (..., {count + 1}) or (..., 1), but has shape {tuple(u.shape)}")
+    leading = zip(reversed(rays), reversed(u.shape[:-1]), strict=False)
+    if u.shape[-1] not in (1, count + 1) or any(a != b and a != 1 and b != 1 for a, b in leading):
+        expected = f"shape (..., {count + 1}) or (..., 1) for rays of shape {tuple(rays)}"
+        raise ValueError(f"u must have {expected}, but has shape {tuple(u.shape)}")
     refuse_gradient(_CONSTANT, u=u)
     return u.expand(*u.shape[:-1], count + 1)
 
@@ -69,8 +71,8 @@ def sample_spaced(
     shape = broadcast(near=near.shape, far=far.shape)
     ends = torch.stack([near.expand(shape), far.expand(shape)], dim=-1)
     number = _checked_spacing(spacing, count, ends, "near and far")
-    numbers = _quantiles(u, count, near)
-    shape = broadcast(near=near.shape, far=far.shape, u=numbers.shape[:-1])
+    numbers = _quantiles(u, count, shape, near)
+    shape = broadcast(rays=shape, u=numbers.shape[:-1])
     ends = _rows(ends, shape)
     edges = near.new_empty(len(ends), count + 1)
     arguments = ends[:, 0], ends[:, 1], number, int(u is not None), _rows(numbers, shape), edges
@@ -107,13 +109,14 @@ def sample_pdf(
     """
     check("edges", edges, (..., "intervals + 1"))
     if edges.shape[-1] < 2:
-        raise ValueError(f"edges must hold at least two for each ray, but has shape {tuple(edges.shape)}")
+        raise ValueError(f"edges must have shape (..., 2 or more), but has shape {tuple(edges.shape)}")
     check("weights", weights, (..., edges.shape[-1] - 1), like=edges)
     if not 0 <= padding < math.inf:
         raise ValueError(f"padding must be finite and not negative, but is {padding}")
     refuse_gradient(_CONSTANT, edges=edges, weights=weights)
-    number, numbers = _checked_spacing(spacing, count, edges, "edges"), _quantiles(u, count, edges)
-    shape = broadcast(edges=edges.shape[:-1], weights=weights.shape[:-1], u=numbers.shape[:-1])
+    shape = broadcast(edges=edges.shape[:-1], weights=weights.shape[:-1])
+    number, numbers = _checked_spacing(spacing, count, edges, "edges"), _quantiles(u, count, shape, edges)
+    shape = broadcast(rays=shape, u=numbers.shape[:-1])
     edges, weights, numbers = (_rows(x, shape) for x in (edges, weights, numbers))
     drawn = edges.new_empty(len(edges), count + 1 + (edges.shape[1] if include_original else 0))
     arguments = edges, weights, number, float(padding), int(bool(include_original)), numbers, drawn
@@ -133,9 +136,10 @@ def median_depth(weights: Tensor, distances: Tensor) -> Tensor:
         Shape (...).
     """
     check("weights", weights, (..., "samples"))
-    check("distances", distances, (..., weights.shape[-1]), like=weights)
-    if weights.shape[-1] == 0:
-        raise ValueError(f"weights must hold at least one for each ray, but has shape {tuple(weights.shape)}")
+    check("distances", distances, (..., "samples"), like=weights)
+    if not 0 < weights.shape[-1] == distances.shape[-1]:
+        found = f"{tuple(weights.shape)} and {tuple(distances.shape)}"
+        raise ValueError(f"weights and distances must both have shape (..., N > 0), but have shapes {found}")
     shape = broadcast(weights=weights.shape[:-1], distances=distances.shape[:-1])
     weights, distances = _rows(weights, shape), _rows(distances, shape)
     indices = weights.new_empty(len(weights), dtype=torch.int64)
