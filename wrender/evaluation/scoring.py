@@ -113,11 +113,12 @@ def evaluate(
             report.notes.append(f"No LPIPS: {error}")
     # A NeRF that was trained over black cannot tell a black object from none, so it is scored over black.
     black = scene.nerf is not None and scene.nerf.options.background in ("black", "last-sample")
-    with tqdm(total=len(data) * (1 + len(lights)), desc="scoring", unit="view", disable=not progress) as bar:
+    pictures = 1 + len(lights) + (scene.nerf is not None)
+    with tqdm(total=len(data) * pictures, desc="scoring", unit="view", disable=not progress) as bar:
 
         def rendered(subject: Scene, view: int) -> Layers:
             out = render(subject, data.cameras[view], spp, seed=view, background=0)
-            bar.update(1 if subject.nerf is None else 0.5)
+            bar.update()
             return Layers(*(layer.to("cpu", torch.float32) for layer in out))
 
         novel, coarse = (_Photos(report, name, scores, black) for name in ("novel_view", "coarse"))

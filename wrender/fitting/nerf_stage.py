@@ -97,11 +97,11 @@ class NeRFStage(Stage):
     def notice(self, schedule: Schedule) -> str:
         step, left = self._step_seconds(), max(schedule.budget - schedule.spent, 0)
         steps, seconds = (max(1, round(left / step)), left) if schedule.timed else (round(left), left * step)
-        full = "" if schedule.budget == FULL_STEPS else f", and a full training of {FULL_STEPS:,} would take"
+        estimate = f"The {steps:,} steps to come take about {_duration(seconds)}"
+        if schedule.timed or schedule.budget != FULL_STEPS:
+            estimate += f", and a full training of {FULL_STEPS:,} would take {_duration(FULL_STEPS * step)}"
         lines = [
-            f"A NeRF step takes about {step:.2g} s here, in {'bfloat16' if self.halved else 'float32'}. "
-            f"The {steps:,} steps to come take about {_duration(seconds)}"
-            f"{full and f'{full} {_duration(FULL_STEPS * step)}'}.",
+            f"A NeRF step takes about {step:.2g} s here, in {'bfloat16' if self.halved else 'float32'}. {estimate}.",
             "--minutes or --steps sets the budget. For good novel views in minutes, use --method ngp.",
         ]
         if self._moves and not self.options.temporal:

@@ -50,7 +50,7 @@ class NeRFOptions:
     importance_samples: int = 128
     """Further intervals for the fine network, drawn from the coarse weights."""
     include_original: bool = True
-    """The fine network also gets the coarse edges."""
+    """Whether the fine network also gets the coarse edges."""
     single_jitter: bool = False
     """One random number moves all the edges of a ray."""
     spacing: Literal["uniform", "disparity", "sqrt", "log", "piecewise"] = "uniform"

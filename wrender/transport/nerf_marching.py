@@ -15,7 +15,7 @@ from wrender.transport.chunks import Chunk
 from wrender.transport.scene import Scene
 from wrender.transport.views import Viewed
 
-_MOVES_SAMPLES = "it would also move the fine samples, which have none; call the NeRF itself to hold them constant, or"
+_MOVES_SAMPLES = "it moves the fine samples, which have none (call the NeRF itself to hold them constant)"
 _FAINT = 1e-6  # An accumulation below which float32 no longer tells a ray's colour from its background
 
 
