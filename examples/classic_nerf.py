@@ -53,7 +53,9 @@ def main(path: Path = Path("nerf.png"), steps: int = 1000, size: int = 48) -> No
     for row, (name, out) in enumerate(zip(("coarse", "fine"), passes, strict=True)):
         weights, edges = (x.view(size, size, -1)[size // 2, size // 2].cpu() for x in (out.weights, out.edges))
         right.stairs((weights / edges.diff()).tolist(), edges.tolist(), label=f"{name} weights", color=f"C{row}")
-        right.plot(nerf.midpoints(edges).tolist(), [-0.3 - 0.4 * row] * len(weights), f"C{row}|", label=f"{name} samples")
+        right.plot(
+            nerf.midpoints(edges).tolist(), [-0.3 - 0.4 * row] * len(weights), f"C{row}|", label=f"{name} samples"
+        )
     right.set(xlabel="distance along the marked ray", ylabel="weight per unit length")
     right.legend()
     figure.savefig(path)

@@ -63,4 +63,4 @@ def backward(theirs: NeRFModel, batch: RayBatch) -> tuple[dict[str, Tensor], dic
 
 def optimizer(theirs: NeRFModel) -> torch.optim.Optimizer:
     """As in its `vanilla-nerf` configuration."""
-    return torch.optim.RAdam(sum(theirs.get_param_groups().values(), []), lr=5e-4, eps=1e-8)
+    return torch.optim.RAdam([x for group in theirs.get_param_groups().values() for x in group], lr=5e-4, eps=1e-8)
