@@ -36,14 +36,14 @@ def curve(step: Callable[[], Tensor], optimizer: torch.optim.Optimizer, steps: i
     return [round(psnr(window.mean()), 3) for window in torch.stack(errors).tensor_split(_WINDOWS)]
 
 
-def train_peer(stage: NeRFStage, steps: int, test: wr.Dataset) -> dict[str, Any]:
+def train_peer(stage: NeRFStage, steps: int, test: wr.Dataset | None) -> dict[str, Any]:
     import peer
 
     theirs, rays = peer.twin(stage.model), stage.options.rays
     step = lambda: peer.backward(theirs, stage.pixels.draw(rays))[1]["rgb_loss_fine"]  # noqa: E731
     result: dict[str, Any] = {"curve": curve(step, peer.optimizer(theirs), steps)}
     theirs.eval()
-    for name, reset in ("test_psnr", False), ("test_psnr_from_zero", True):
+    for name, reset in [("test_psnr", False), ("test_psnr_from_zero", True)] if test else []:
         theirs.collider.reset_near_plane, scores = reset, []
         for camera, photo in zip(test.cameras, test.images, strict=True):
             parts = zip(*(x.reshape(-1, 3).split(256) for x in camera.rays()), strict=True)
@@ -74,7 +74,8 @@ def main(
         seed: Of all runs.
     """
     photos, test = (wr.load_dataset(data, split, 8) for split in ("train", "test"))
-    test, pixels = wr.Dataset(test.cameras[:views], test.images[:views]), AllPixels(photos, torch.device("cpu"))
+    test = wr.Dataset(test.cameras[:views], test.images[:views]) if views else None
+    pixels = AllPixels(photos, torch.device("cpu"))
     for run in runs:
         torch.manual_seed(seed)
         stage = NeRFStage(pixels, NeRFFitOptions(**SIZES[size], precision="auto" if run == "nerfstudio" else run))
@@ -83,7 +84,8 @@ def main(
             result = train_peer(stage, steps, test)
         else:
             result = {"curve": curve(lambda s=stage: s.backward(0, 0).error, stage.optimizer(), steps)}
-            result["test_psnr"] = wr.evaluate(stage.scene(), test).scores["fine_psnr"]
+            if test:
+                result["test_psnr"] = wr.evaluate(stage.scene(), test).scores["fine_psnr"]
         print(json.dumps({"run": run, "seconds": round(time.perf_counter() - start)} | result), flush=True)
 
 
