@@ -32,6 +32,10 @@ def inputs(count, device, dtype=torch.float64):
         **{name: rand(count, 3) for name in ("points", "positions", "albedo")},
         **{name: 0.2 + 0.7 * rand(count) for name in ("roughness", "metallic", "specular", "jitter", "chance")},
         **{name: rand(2 * count) for name in ("density", "lengths", "weights")},
+        **{name: rand(count, 3) for name in ("shares", "distances")},
+        "near": rand(count),
+        "far": 1 + rand(count),
+        "edges": rand(count, 4).cumsum(1),
         "origins": -1.5 * rand(count, 3),
         "values": rand(2 * count, 3),
         "offsets": 2 * torch.arange(count + 1, device=device),
@@ -100,7 +104,10 @@ CASES = {
         "table origins directions jitter",
         "table origins directions",
     ),
+    "median_depth": Case(ops.median_depth, "shares distances", "distances"),
     "occupancy": Case(lambda table: ops.occupancy(replace(field(table), floor=1.7), (3, 4, 5)), "table"),
+    "sample_pdf": Case(lambda edges, w, u: ops.sample_pdf(edges, w, 1, u), "edges shares u"),
+    "sample_spaced": Case(lambda near, far, u: ops.sample_spaced(near, far, 1, u), "near far u"),
     "sobol": Case(lambda streams, indices: ops.sobol(streams, indices, 3, 2**31 + 5), "streams indices"),
     "transmittance": Case(with_field(ops.transmittance), "table origins directions", "table origins directions"),
     "vmf_mixture_pdf": Case(ops.vmf_mixture_pdf, "directions means kappas shares", "directions means kappas shares"),
@@ -251,8 +258,8 @@ def test_compiled_checks_of_values_still_fail(compile):
         compile(lambda grid: ops.DensityField.from_grid(grid, BOUNDS).table)(-given["grid"])
 
 
-# The gradient of `draw_samples` is made of torch's own ops, so it has every order.
-@pytest.mark.parametrize("name", [x for x in DIFFERENTIABLE if x != "draw_samples"])
+# The gradients of `draw_samples` and `median_depth` are made of torch's own ops, so they have every order.
+@pytest.mark.parametrize("name", [x for x in DIFFERENTIABLE if x not in ("draw_samples", "median_depth")])
 def test_a_second_derivative_is_an_error(name, device):
     arguments = arguments_of(name, 4, device)
     loss = loss_of(outputs_of(CASES[name].call, arguments))
@@ -365,7 +372,7 @@ def test_a_wrong_shape_is_named_with_the_right_one(name, device):
     for index, key in enumerate(CASES[name].arguments.split()):
         arguments = arguments_of(name, 4, device)
         good = arguments[index]
-        if key in ("roughness", "metallic", "specular", "jitter", "chance", "streams", "indices"):
+        if key in ("roughness", "metallic", "specular", "jitter", "chance", "streams", "indices", "near", "far"):
             # Any shape that broadcasts is right for these.
             arguments[index], wanted = good[:3], r"broadcast, but they are .*\(4,\)"
         else:

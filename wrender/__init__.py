@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from wrender import ops, scenes
+    from wrender import nerf, ops, scenes
     from wrender.datasets.dataset import Dataset
     from wrender.datasets.loading import load_dataset
     from wrender.evaluation.derivatives import derivative_images
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from wrender.model.lights import EnvMap, PointLight
     from wrender.model.materials import Disney, Medium
     from wrender.model.mesh import Mesh
+    from wrender.model.nerf import NeRF
     from wrender.model.volume import Volume
     from wrender.transport.errors import squared_error
     from wrender.transport.layers import Layers
@@ -30,6 +31,7 @@ __all__ = [
     "Layers",
     "Medium",
     "Mesh",
+    "NeRF",
     "PointLight",
     "Rays",
     "Scene",
@@ -40,6 +42,7 @@ __all__ = [
     "fit",
     "load",
     "load_dataset",
+    "nerf",
     "ops",
     "orbit",
     "read_image",
@@ -62,6 +65,7 @@ _HOMES = {
     "model.lights": ["EnvMap", "PointLight"],
     "model.materials": ["Disney", "Medium"],
     "model.mesh": ["Mesh"],
+    "model.nerf": ["NeRF"],
     "model.volume": ["Volume"],
     "transport.errors": ["squared_error"],
     "transport.layers": ["Layers"],
@@ -71,7 +75,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("ops", "scenes"):
+    if name in ("nerf", "ops", "scenes"):
         return importlib.import_module(f"wrender.{name}")
     for home, names in _HOMES.items():
         if name in names:
