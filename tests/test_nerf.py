@@ -249,6 +249,8 @@ def test_the_commands_fit_render_and_score_it(moving, tmp_path, device, capsys):
     said = capsys.readouterr().err
     assert "1,000,000 would take" in said and "--method ngp" in said and "step 1, " in said and "step 2" not in said
 
+    assert "does not learn motion" in said
+
     scene, test = wr.load(run, device), wr.load_dataset(data, "test", downscale=1.1)
     assert [camera.time for camera in test.cameras] == [0.25, 1]
     shots = "render", run, "--out", tmp_path, "--format", "exr"

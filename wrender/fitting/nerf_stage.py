@@ -19,6 +19,7 @@ from wrender.transport.scene import Scene
 
 FULL_STEPS = 1_000_000
 _TIMED_CHUNKS = 4
+_FOLLOWED_EXPONENT = 6  # Between the 2 at which a short temporal fit learns motion, and the 8 at which it does not
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -106,6 +107,11 @@ class NeRFStage(Stage):
         ]
         if self._moves and not self.options.temporal:
             lines.append("The photos have different times, which only --nerf.temporal uses.")
+        if self.options.temporal and self.options.position_exponent > _FOLLOWED_EXPONENT:
+            lines.append(
+                "With so fine an encoding, a short fit does not learn motion; "
+                "try --nerf.position-bands 5 --nerf.position-exponent 2."
+            )
         return "\n".join(lines)
 
     def scene(self) -> Scene:
