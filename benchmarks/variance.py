@@ -13,12 +13,13 @@ from wrender.fitting.run_folder import RunFolder
 from wrender.fitting.scattering import Cache, Estimator
 from wrender.fitting.surface_stage import SurfaceStage
 from wrender.fitting.world import World
+from wrender.model.options import FlashCacheOptions
 from wrender.scenes import lamp
 
 
 def fitted(run: Path, data: Path) -> tuple[World, Cache, list[wr.Camera]]:
     photos = wr.load_dataset(data)
-    stage = MaterialStage(SurfaceStage(TrainingPixels(photos, torch.device("cpu"))))
+    stage = MaterialStage(SurfaceStage(TrainingPixels(photos, torch.device("cpu"))), FlashCacheOptions())
     saved = RunFolder(run, resume=True, overwrite=False).read_checkpoint()[1]
     stage.load_state_dict({name.removeprefix("stage."): x for name, x in saved.items() if name.startswith("stage.")})
     scene = stage.requires_grad_(False).scene()
@@ -55,7 +56,9 @@ def main(
         "+ fast cache": (0, fast),
         "+ both": (lobes, fast),
     }.items():
-        estimator = Estimator(world.volumes[0].bounds, directions, *options)
+        estimator = Estimator(
+            world.volumes[0].bounds, directions=directions, lobes=options[0], fast_directions=options[1]
+        )
         lamp.train(estimator, world, cache, lambda: points(4096), steps)
         results, seconds = [], []
         for _ in range(32):

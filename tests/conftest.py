@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from folders import write_blender
@@ -15,6 +17,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("wrender")
+
+
+def pytest_configure():
+    """Processes that each spin on all cores slow each other tenfold, so they share the cores out."""
+    torch.set_num_threads(max(1, torch.get_num_threads() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))))
 
 
 def pytest_addoption(parser):

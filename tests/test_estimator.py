@@ -5,10 +5,12 @@ import torch
 from oracles import mean_is, sphere_quadrature
 from shapes import BOX, bowl, lambertian, runs, uniform_sky
 
+import wrender as wr
 from wrender import ops
 from wrender.fitting import scattering
 from wrender.fitting.scattering import Estimator
 from wrender.fitting.world import World
+from wrender.io.archive import read_archive
 from wrender.model.materials import Finish
 from wrender.scenes import lamp
 
@@ -109,3 +111,18 @@ def test_the_networks_loss_reaches_nothing_else(device):
         x is not None
         for x in torch.autograd.grad(estimate.radiance.sum(), list(estimator.parameters()), allow_unused=True)
     )
+
+
+def test_a_fit_trains_both_networks_and_resumes_only_with_them(photos, device, tmp_path):
+    def fit(steps, **options):
+        wr.fit(photos, steps=steps, device=device, out=tmp_path, resume=steps > 10, progress=False, **options)
+        saved = read_archive(tmp_path / "checkpoint.safetensors", "checkpoint")[1]
+        return [saved[f"stage.estimator.{name}.table"] for name in ("sampler.grid", "fast_cache.features")]
+
+    first, second = (fit(steps, lobes=2, fast_directions=4) for steps in (10, 14))
+
+    assert not any(map(torch.equal, first, second))
+    with pytest.raises(ValueError, match="was fitted with lobes 2"):
+        fit(16)
+    with pytest.raises(ValueError, match="must be even"):
+        fit(16, lobes=2, directions=3)

@@ -49,7 +49,7 @@ def test_every_kernel_compiles_for_sm_90(name, dtype, tmp_path):
         wp.compile_aot_module(unit, arch=90, module_dir=tmp_path, use_ptx=False)
 
     assert len(list(tmp_path.glob("*.cubin"))) == len(units)
-    assert units or name in ("ggx", "precision")
+    assert units or "@wp.kernel" not in Path(module.__file__).read_text()
 
 
 def test_every_public_name_resolves():

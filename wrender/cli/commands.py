@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import tyro
 
 from wrender.model.nerf_options import NeRFFitOptions
+from wrender.model.options import FlashCacheOptions
 
 Layer = Literal["color", "depth", "normal", "albedo", "roughness", "metallic"]
 Split = Literal["train", "val", "test"]
@@ -43,7 +44,7 @@ class Shots:
 
 
 _Shots = Annotated[Shots, tyro.conf.arg(name="")]
-_SHOTS, _NERF = Shots(), NeRFFitOptions()
+_SHOTS, _FLASH_CACHE, _NERF = Shots(), FlashCacheOptions(), NeRFFitOptions()
 
 
 def demo(out: Path = Path("wrender-demo"), minutes: float = 1.6, size: int = 200, device: str | None = None) -> None:
@@ -72,6 +73,7 @@ def fit(
     device: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    flash_cache: FlashCacheOptions = _FLASH_CACHE,
     nerf: NeRFFitOptions = _NERF,
 ) -> None:
     """Fit a scene to a dataset's training photos.
@@ -87,6 +89,7 @@ def fit(
         device: cpu or cuda; by default CUDA where there is one.
         resume: Continue the run in the folder.
         overwrite: Replace the run in the folder.
+        flash_cache: For --method flash-cache.
         nerf: For --method nerf.
     """
     started = time.monotonic()
@@ -94,9 +97,12 @@ def fit(
     from wrender.fitting.fit import fit
     from wrender.fitting.run_folder import RunFolder
 
-    options = {name: x for name, x in asdict(nerf).items() if x != getattr(_NERF, name)}
-    if options and method != "nerf":
-        raise ValueError(f"--nerf options need --method nerf, but the method is {method}")
+    options = {}
+    for owner, given in ("flash-cache", flash_cache), ("nerf", nerf):
+        if given != type(given)():
+            if method != owner:
+                raise ValueError(f"--{owner} options need --method {owner}, but the method is {method}")
+            options = asdict(given)
     RunFolder(out, resume, overwrite)  # Refuses before the photos are read.
     photos = load_dataset(data, downscale=downscale)
     photos = replace(photos, load_seconds=time.monotonic() - started)

@@ -21,6 +21,7 @@ from wrender.fitting.schedule import Schedule
 from wrender.fitting.surface_stage import SurfaceStage
 from wrender.fitting.training import Trainer, generator_of
 from wrender.model.nerf_options import NeRFFitOptions
+from wrender.model.options import FlashCacheOptions, Options
 from wrender.ops._checks import choose_device
 from wrender.transport.scene import Scene
 
@@ -30,11 +31,15 @@ class _Method(NamedTuple):
     # Each stage is made from the one before, the first from the pixels, and ends at a share of the budget.
     stages: list[tuple[Callable[..., Any], float]]
     pixels: Callable[[Dataset, torch.device], Any] = TrainingPixels
-    options: type[NeRFFitOptions] | None = None  # What its stages are also given
+    options: type[Options] | None = None  # What its stages are also given
 
 
 METHODS = {
-    "flash-cache": _Method(Schedule.of(15, None), [(SurfaceStage, 0.6), (MaterialStage, 1.0)]),
+    "flash-cache": _Method(
+        Schedule.of(15, None),
+        [(lambda pixels, options: SurfaceStage(pixels), 0.6), (MaterialStage, 1.0)],
+        options=FlashCacheOptions,
+    ),
     "ngp": _Method(Schedule.of(5, None), [(RadianceStage, 1.0)]),
     "nerf": _Method(Schedule.of(None, FULL_STEPS), [(NeRFStage, 1.0)], AllPixels, NeRFFitOptions),
 }
@@ -86,7 +91,8 @@ def fit(
         resume: Continue the run in `out`, with what is left of its budget or of a new one.
         overwrite: Replace the run in `out`.
         progress: Show a progress bar.
-        options: For "nerf", those of `NeRFFitOptions`, such as `width=64` or `temporal=True`.
+        options: For "nerf", those of `NeRFFitOptions`, such as `width=64` or `temporal=True`. For "flash-cache",
+            those of `FlashCacheOptions`, such as `lobes=8`.
     """
     if not isinstance(data, Dataset):
         raise TypeError(f"data must be a Dataset, such as load_dataset returns, not {type(data).__name__}")

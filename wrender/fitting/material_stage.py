@@ -1,6 +1,7 @@
 """Stage 2: materials and light, from a physical rendering that bounces into the cache."""
 
 import math
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from wrender.fitting.world import World
 from wrender.io.color import to_linear
 from wrender.model.lights import EnvMap
 from wrender.model.materials import Finish, ScaledAlbedo
+from wrender.model.options import FlashCacheOptions
 from wrender.model.surface_fields import MaterialField
 from wrender.model.volume import Volume
 from wrender.transport.scene import Scene
@@ -36,7 +38,7 @@ class MaterialStage(Stage):
 
     title = "materials"
 
-    def __init__(self, geometry: RadianceStage) -> None:
+    def __init__(self, geometry: RadianceStage, options: FlashCacheOptions) -> None:
         super().__init__()
         pixels = self.pixels = geometry.pixels
         self.geometry = geometry.requires_grad_(False)
@@ -45,7 +47,7 @@ class MaterialStage(Stage):
         self.material = MaterialField(pixels.grid(8, 1.0, _LEVELS, max_rows=2**18, width=5), _GLOSS_LEVELS)
         self.material.bias[:3] = pixels.mean_color().clamp(0.02, 0.8).logit()  # Under a white light of one
         self.light = LearnedLight()
-        self.estimator = Estimator(pixels.hull.bounds)
+        self.estimator = Estimator(pixels.hull.bounds, **asdict(options))
         # The logarithm of a factor on the albedo and a divisor of the light. Only highlights and bounced light tell
         # it, and too faintly for Adam to find it by moving both in step.
         self.balance = nn.Parameter(torch.zeros(3))

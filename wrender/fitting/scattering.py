@@ -7,6 +7,7 @@ weights are constants, so gradients for materials, normals and lights are unbias
 """
 
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from wrender.fitting.fast_cache import FastCache, fast_cache_loss
 from wrender.fitting.light_sampler import LightSampler, Lobes, sampler_loss
 from wrender.fitting.world import Surface, World
 from wrender.model.grids import cells_over
+from wrender.model.options import FlashCacheOptions
 from wrender.ops.density import Bounds
 
 Cache = Callable[[Tensor, Tensor], Tensor]  # From (N, 3) positions and the rays' directions to radiance
@@ -102,17 +104,12 @@ class Estimate(NamedTuple):
 class Estimator(nn.Module):
     """An unbiased estimate of the radiance that leaves points, however badly its two networks are trained.
 
-    Args:
-        bounds: Of the object.
-        directions: Scattered rays a point that read the volume cache. As many aim at the sky.
-        lobes: Of the light sampler; zero for none.
-        fast_directions: Further rays that read only the fast cache, as a control variate; zero for none.
+    The bounds are the object's, and the options those of `FlashCacheOptions`.
     """
 
-    def __init__(self, bounds: Bounds, directions: int = 4, lobes: int = 0, fast_directions: int = 0) -> None:
+    def __init__(self, bounds: Bounds, **options: int) -> None:
         super().__init__()
-        if lobes and (directions % 2 or fast_directions % 2):
-            raise ValueError("with lobes, directions and fast_directions must be even, since half follow the lobes")
+        directions, lobes, fast_directions = astuple(FlashCacheOptions(**options))
 
         def grid(*resolutions: int) -> dict[str, Any]:
             cells = [cells_over(bounds, resolution) for resolution in resolutions]

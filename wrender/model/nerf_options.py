@@ -1,32 +1,13 @@
 """The options of a classic NeRF and of its fit. The command line shows them, so this file does not import torch."""
 
-import math
-from dataclasses import dataclass, fields
-from numbers import Real
-from typing import Any, Literal, get_args, get_origin
+from dataclasses import dataclass
+from typing import Literal
 
-_MOST = {"width": 2**13, "depth": 2**6, "bands": 2**6, "exponent": 2**5, "samples": 2**14, "rays": 2**24}
-
-
-def _check(name: str, value: Any, kind: Any) -> None:
-    most = _MOST.get(name.rpartition("_")[2], math.inf)
-    if get_origin(kind) is Literal:
-        valid, expected = value in get_args(kind), f"one of {', '.join(get_args(kind))}"
-    elif kind is bool:
-        valid, expected = isinstance(value, bool), "True or False"
-    elif kind is int:
-        least = 0 if name.endswith("bands") else 1
-        valid, expected = type(value) is int and least <= value <= most, f"a whole number from {least} to {most}"
-    else:
-        valid = isinstance(value, Real) and 0 <= float(value) <= most and math.isfinite(value)
-        valid = valid or (value is None and kind is not float)
-        expected = "a finite number from 0 " + ("up" if most == math.inf else f"to {most}")
-    if not valid:
-        raise ValueError(f"{name} must be {expected}, but is {value!r}")
+from wrender.model.options import Options
 
 
 @dataclass(frozen=True)
-class NeRFOptions:
+class NeRFOptions(Options):
     """What a NeRF is made of, and how it samples a ray."""
 
     width: int = 256
@@ -79,24 +60,13 @@ class NeRFOptions:
     """The highest is two to this power."""
 
     def __post_init__(self) -> None:
-        for option in fields(self):
-            value = getattr(self, option.name)
-            _check(option.name, value, option.type)
-            if value is not None and option.type in (float, float | None):
-                object.__setattr__(self, option.name, float(value))  # JSON cannot hold NumPy's numbers.
+        super().__post_init__()
         if self.near is not None and self.far is not None and self.near >= self.far:
             raise ValueError(f"near must be less than far, but they are {self.near:g} and {self.far:g}")
         if self.near == 0 and self.spacing in ("disparity", "log"):
             raise ValueError(f"near must be above 0 for {self.spacing} spacing")
         if self.integrated and self.temporal:
             raise ValueError("choose integrated or temporal, not both: the distortion moves points, and not cones")
-
-    @classmethod
-    def of(cls, options: dict[str, Any]) -> Any:
-        names = [option.name for option in fields(cls)]
-        if unknown := [name for name in options if name not in names]:
-            raise TypeError(f"{unknown[0]} is not an option of a NeRF; they are {', '.join(names)}")
-        return cls(**options)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def _points_of(member: Mesh | Volume, like: Tensor) -> Tensor:
 
 def _questions(scene: Scene, like: Tensor) -> list[Callable[[], Tensor]]:
     questions: list[Callable[[], Tensor]] = []
-    for member in scene.objects:
+    for member in (x for x in scene.objects if isinstance(x, Mesh | Volume)):
         looks = [each.look() for each in member.materials] if isinstance(member, Mesh) else [member.look()]
         for look in looks:
             called: dict[str, Value] = {name: x for name, x in look.items() if callable(x) and may_need_gradient(x)}
