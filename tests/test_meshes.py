@@ -135,6 +135,12 @@ def test_meshes_and_volumes_shadow_and_light_each_other(device):
     assert mean_is(covered, 1 - math.exp(-0.5), 1e-4)
 
 
+def test_a_fitted_scene_stands_among_meshes_without_its_light(device):
+    fitted, ray = wr.scenes.still_life(32), wr.Rays(torch.tensor([[0, 0, 0.0], [3, 0, 0]]), -torch.eye(3)[2])
+    out = wr.render(wr.Scene([fitted, square(lambertian(0.5), -1)]).to(device), ray)
+    assert not out.rgb.any() and out.depth.tolist() == pytest.approx([0.33, 1], abs=0.05)
+
+
 def test_moved_vertices_and_edited_faces_show_in_the_next_render(device):
     mesh = square(lambertian(0.5)).to(device)
     scene = wr.Scene([mesh])

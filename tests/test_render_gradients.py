@@ -202,6 +202,17 @@ def test_a_second_derivative_is_an_error(objects):
         torch.autograd.grad(loss, x, create_graph=True)
 
 
+def test_forward_mode_is_an_error():
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        wr.render(wr.Scene([square(lambertian(0.5))]), ray_down(1))
+
+
+def test_layers_that_show_nothing_have_no_gradient(device):
+    density = torch.zeros(2, 2, 2, device=device, requires_grad=True)
+    out = wr.render(wr.Scene([wr.Volume(density, BOX, lambertian(0.5))]), ray_down(8))
+    assert not torch.autograd.grad(sum(layer.sum() for layer in out[2:]), density)[0].any()
+
+
 class TestSquaredError:
     """A half-clear slab before a white background shows exp(-x), with much noise at one sample in each half."""
 

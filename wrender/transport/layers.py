@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from wrender.io.color import over_white, to_srgb
@@ -40,8 +39,10 @@ class Layers(NamedTuple):
     @staticmethod
     def of(sums: Tensor) -> "Layers":
         alpha = sums[..., ALPHA].contiguous()
-        share = 1 / torch.where(alpha > 0, alpha, 1)
-        normal = F.normalize(sums[..., NORMAL], dim=-1, eps=torch.finfo(sums.dtype).tiny ** 0.5)
+        # Where the picture shows nothing, the gradient's paths may still find something, which must not count.
+        share, length = (alpha > 0) / torch.where(alpha > 0, alpha, 1), sums[..., NORMAL].norm(dim=-1, keepdim=True)
+        seen = length > torch.finfo(sums.dtype).tiny ** 0.5
+        normal = sums[..., NORMAL] * (seen / torch.where(seen, length, 1))
         depth, roughness, metallic = (sums[..., column] * share for column in (DEPTH, ROUGHNESS, METALLIC))
         albedo = sums[..., ALBEDO] * share[..., None]
         return Layers(sums[..., RGB].contiguous(), alpha, depth, normal, albedo, roughness, metallic)

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 from wrender.model.beams import Beams
@@ -66,6 +67,8 @@ class Renderer:
     ) -> None:
         if not isinstance(scene, Scene):
             raise TypeError(f"scene must be a Scene, not {type(scene).__name__}")
+        if forward_ad._current_level >= 0:
+            raise NotImplementedError("render has no forward-mode derivative; use backward, or wr.derivative_images")
         _check_count("spp", 1 if spp is None else spp, 1, MAX_SPP)
         _check_count("bounces", bounces, 0, MAX_BOUNCES)
         self.scene, self.viewed, self.bounces = scene, look_through(scene, camera), bounces

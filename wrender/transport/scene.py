@@ -22,7 +22,7 @@ SCENE_FILE, CHECKPOINT_FILE = "scene.safetensors", "checkpoint.safetensors"  # I
 
 
 def _members(name: str, given: Sequence[nn.Module], kinds: tuple[type, ...]) -> nn.ModuleList:
-    expected = f"{name} must be a list of {' and '.join(kind.__name__ for kind in kinds)} objects"
+    expected = f"{name} must be a list of {' or '.join(kind.__name__ for kind in kinds)} objects"
     if not isinstance(given, Sequence | nn.ModuleList):
         raise TypeError(f"{expected}, not a {type(given).__name__}")
     for index, member in enumerate(given):
@@ -37,8 +37,11 @@ class Scene(nn.Module):
     objects: Sequence[Volume | Mesh | NeRF]
     lights: Sequence[Light]
 
-    def __init__(self, objects: Sequence[Volume | Mesh | NeRF], lights: Sequence[Light] = ()) -> None:
+    def __init__(self, objects: "Sequence[Volume | Mesh | NeRF | Scene]", lights: Sequence[Light] = ()) -> None:
+        """A scene among the objects, such as a fit, stands for its objects, without its lights."""
         super().__init__()
+        if isinstance(objects, Sequence):
+            objects = [x for member in objects for x in (member.objects if isinstance(member, Scene) else [member])]
         self.add_module("objects", _members("objects", objects, (Volume, Mesh, NeRF)))
         self.add_module("lights", _members("lights", lights, (EnvMap, PointLight)))
         if len(objects) > 1 and self.nerf is not None:
