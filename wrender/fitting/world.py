@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wrender import ops
-from wrender.model.lights import AIM_ABOVE, EnvMap
+from wrender.model.lights import EnvMap
 from wrender.model.materials import Finish
 from wrender.model.volume import Volume
 
 _LEAST_COSINE = 0.02  # Between a shading normal and the viewer
+_AIM_ABOVE = 0.75  # Times a map's mean brightness; BRDF sampling finds the rest.
 
 
 class Surface(NamedTuple):
@@ -39,7 +40,7 @@ class World:
 
     @cached_property
     def distributions(self) -> list[ops.EnvDistribution]:
-        return [ops.envmap_distribution(texels, above=AIM_ABOVE) for texels in self.texels]
+        return [ops.envmap_distribution(texels, above=_AIM_ABOVE) for texels in self.texels]
 
     def radiance(self, light: int, directions: Tensor) -> Tensor:
         return ops.envmap_lookup(self.texels[light], directions, rotation=self.lights[light].rotation)

@@ -14,8 +14,6 @@ from wrender.io.images import LINEAR_SUFFIXES, read_image
 from wrender.model.values import check_value, hold
 from wrender.ops._checks import check, refuse_gradient
 
-AIM_ABOVE = 0.75  # Shadow rays aim at what exceeds this times a map's mean brightness; scattering finds the rest.
-
 
 class EnvMap(nn.Module):
     """Distant light from a latitude-longitude map, laid out as in Blender: +z is up, and the centre faces +x.

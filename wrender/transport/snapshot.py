@@ -9,7 +9,7 @@ from torch import Tensor
 
 from wrender import ops
 from wrender.model.grids import ShellDensity
-from wrender.model.lights import AIM_ABOVE, EnvMap, PointLight
+from wrender.model.lights import EnvMap, PointLight
 from wrender.model.materials import Material
 from wrender.model.memory import remembered
 from wrender.model.mesh import Mesh
@@ -27,13 +27,14 @@ MOVES_EDGES = (
     "moving it would move a mesh's silhouette or shadow edge, and that part of the gradient cannot be given "
     "(a wr.Volume in place of the mesh has gradients for its edges)"
 )
+_AIM_ABOVE = 1.2  # Shadow rays aim at what exceeds this times a map's mean brightness; scattering finds the rest.
 _MAX_GRADIENT = 2**31 - 1
 
 
 @remembered
 def _sky_tables(texels: Tensor, like: Tensor) -> dict[str, Any]:
     texels = texels.to(like)
-    table = ops.envmap_distribution(texels, above=AIM_ABOVE)
+    table = ops.envmap_distribution(texels, above=_AIM_ABOVE)
     density = table.rows.diff()[:, None] * table.columns.diff() * texels.shape[:2].numel()
     return {"texels": torch.cat([texels, density[..., None]], dim=2), "table": table._asdict()}
 
