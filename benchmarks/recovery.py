@@ -37,6 +37,7 @@ class Problem:
     theirs: Callable[[Tensor], Any]
     key: str
     rate: float = 0.02  # Where the search starts
+    spp: int = 16
 
     def cameras(self) -> list[wr.Camera]:
         heights, angles = torch.linspace(-0.8, 0.8, VIEWS), 2.4 * torch.arange(VIEWS)
@@ -58,6 +59,7 @@ def density(sky: Tensor) -> Problem:
         lambda grid: peer.scene("prbvolpath", BOUNCES, sky=peer.envmap(sky), cloud=peer.medium(grid, 0.7, 0.3)),
         "cloud.interior_medium.sigma_t.data",
         rate=0.16,
+        spp=4,
     )
 
 
@@ -188,10 +190,10 @@ def run(problem: Problem, begin: Callable[..., Fit], seconds: float, settings: d
     return Result(fit.error(), progress * seconds, steps * problem.size**2 * settings["spp"], settings)
 
 
-def neighbours(settings: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def neighbours(settings: dict[str, Any], least_rate: float) -> Iterator[dict[str, Any]]:
     spp, rate = settings["spp"], settings["rate"]
     for more, faster in (1, 2), (1, 0.5), (4, 2), (0.25, 0.5), (4, 1), (0.25, 1):
-        if 1 <= spp * more <= 64:
+        if 1 <= spp * more <= 64 and rate * faster >= least_rate:
             # Mitsuba's other samplers would round one sample up to four.
             plain = {"sampler": "independent"} if "sampler" in settings and spp * more == 1 else {}
             yield settings | {"spp": int(spp * more), "rate": rate * faster} | plain
@@ -207,7 +209,7 @@ def search(problem: Problem, begin: Callable[..., Fit], seconds: float, settings
         return found if found.seconds < 1.1 * seconds else found._replace(error=1.0)  # A long step must not buy time.
 
     best, tried = attempt(settings), [settings]
-    while other := next((near for near in neighbours(best.settings) if near not in tried), None):
+    while other := next((near for near in neighbours(best.settings, problem.rate / 4) if near not in tried), None):
         tried.append(other)
         best = min(best, attempt(other))
     return best
@@ -215,9 +217,9 @@ def search(problem: Problem, begin: Callable[..., Fit], seconds: float, settings
 
 def time_to(target: Result, problem: Problem, begin: Callable[..., Fit], label: str) -> float:
     """wrender's time is halved or doubled until it brackets the target's error, and interpolated."""
-    budget, settings = target.seconds / 2, {"rate": target.settings["rate"], "spp": target.settings["spp"]}
+    budget, settings = min(target.seconds / 2, 2.5), {"rate": problem.rate, "spp": problem.spp}
     curve: list[Result] = []
-    while len({found.error <= target.error for found in curve}) < 2 and 1 / 20 < budget / target.seconds < 5:
+    while len({found.error <= target.error for found in curve}) < 2 and 1 / 100 < budget / target.seconds < 5:
         curve.append(search(problem, begin, budget, curve[-1].settings if curve else settings))
         print(f"{label} {curve[-1]}", flush=True)
         budget *= 0.5 if curve[-1].error <= target.error else 2
@@ -234,8 +236,13 @@ def main(
     texels = (wr.EnvMap.load(env) if env else wr.scenes.sky("daylight")).texels
     for name in problems:
         problem = {"density": density, "texture": texture, "light": light}[name](texels)
-        target = search(problem, theirs(problem), seconds, {"rate": problem.rate, "spp": 16, "sampler": "ldsampler"})
+        target = search(
+            problem, theirs(problem), seconds, {"rate": problem.rate, "spp": problem.spp, "sampler": "ldsampler"}
+        )
         print(f"{name}: Mitsuba {target}", flush=True)
+        if target.error > 0.99:
+            print(f"{name}: Mitsuba made no progress, so there is nothing to compare; give it more seconds")
+            continue
         begin = ours(problem)
         for label, plain in ("squared_error", False), ("render", True):
             equal = time_to(target, problem, partial(begin, plain=plain), f"{name}: {label}")
