@@ -106,18 +106,14 @@ def ours(problem: Problem) -> Callable[..., Fit]:
     render = partial(wr.render, bounces=BOUNCES, background=background)
     targets = [render(problem.ours(problem.truth), camera, REFERENCE_SPP).rgb for camera in cameras]
 
-    def begin(spp: int, plain: bool) -> Fit:
+    def begin(spp: int) -> Fit:
         found = torch.full_like(problem.truth, problem.start, requires_grad=True)
         scene, optimiser = problem.ours(found), torch.optim.Adam([found], fused=True)
 
         def step(number: int, rate: float) -> None:
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
-            camera, target = cameras[number % VIEWS], targets[number % VIEWS]
-            if plain:
-                F.mse_loss(render(scene, camera, spp).rgb, target).backward()
-            else:
-                wr.squared_error(scene, camera, target, spp, BOUNCES, background=background).backward()
+            F.mse_loss(render(scene, cameras[number % VIEWS], spp).rgb, targets[number % VIEWS]).backward()
             optimiser.step()
             found.data.clamp_(*problem.limits)
 
@@ -186,7 +182,6 @@ def run(problem: Problem, begin: Callable[..., Fit], seconds: float, settings: d
     while (progress := (time.perf_counter() - started) / seconds) < 1:
         fit.step(steps, settings["rate"] * (1 + math.cos(math.pi * progress)) / 2)
         steps += 1
-    # `squared_error` rounds one sample up to two; the time a sample then looks worse than it is.
     return Result(fit.error(), progress * seconds, steps * problem.size**2 * settings["spp"], settings)
 
 
@@ -232,7 +227,7 @@ def main(
     seconds: float = 5.0,
     env: Path | None = None,
 ) -> None:
-    """Mitsuba gets `seconds`. wrender is timed with `squared_error`, and with `render` and a loss in torch."""
+    """Mitsuba gets `seconds` for each fit. Errors are relative to that of the start."""
     texels = (wr.EnvMap.load(env) if env else wr.scenes.sky("daylight")).texels
     for name in problems:
         problem = {"density": density, "texture": texture, "light": light}[name](texels)
@@ -243,10 +238,8 @@ def main(
         if target.error > 0.99:
             print(f"{name}: Mitsuba made no progress, so there is nothing to compare; give it more seconds")
             continue
-        begin = ours(problem)
-        for label, plain in ("squared_error", False), ("render", True):
-            equal = time_to(target, problem, partial(begin, plain=plain), f"{name}: {label}")
-            print(f"{name}: {label} equals it after {equal:.2f} s, {target.seconds / equal:.1f}× as fast", flush=True)
+        equal = time_to(target, problem, ours(problem), f"{name}: wrender")
+        print(f"{name}: wrender equals it after {equal:.2f} s, {target.seconds / equal:.1f}× as fast", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def main(path: Path = Path("texture.png"), steps: int = 400, size: int = 128) ->
     for step in range(steps):
         view = step % len(cameras)
         optimiser.zero_grad()
-        wr.squared_error(scene, cameras[view], photos[view], spp=4).backward()  # Or any loss of wr.render(...).rgb
+        (wr.render(scene, cameras[view], spp=4).rgb - photos[view]).square().mean().backward()
         optimiser.step()
         schedule.step()
         texture.data.clamp_(0, 1)

@@ -1,7 +1,5 @@
 """Gradients of `render` against finite differences, and those that it refuses."""
 
-import math
-from dataclasses import replace
 
 import pytest
 import torch
@@ -11,8 +9,7 @@ from torch import nn
 
 import wrender as wr
 from wrender.model.grids import lattice
-from wrender.transport import camera_gradients, paths
-from wrender.transport.rendering import Renderer
+from wrender.transport import camera_gradients
 
 SKY = torch.linspace(0.2, 2, 4 * 8 * 3).view(3, 8, 4).permute(2, 1, 0)
 
@@ -211,57 +208,3 @@ def test_layers_that_show_nothing_have_no_gradient(device):
     density = torch.zeros(2, 2, 2, device=device, requires_grad=True)
     out = wr.render(wr.Scene([wr.Volume(density, BOX, lambertian(0.5))]), ray_down(8))
     assert not torch.autograd.grad(sum(layer.sum() for layer in out[2:]), density)[0].any()
-
-
-class TestSquaredError:
-    """A half-clear slab before a white background shows exp(-x), with much noise at one sample in each half."""
-
-    def estimates(self, look, device, count=64, spp=2):
-        x = torch.tensor(0.7, device=device, requires_grad=True)
-        weights = torch.tensor([1.0, 2, 3])
-
-        def run(seed):
-            scene = wr.Scene([slab(x, **look)]).to(device)
-            error = wr.squared_error(scene, ray_down(count), 0.2, spp, seed=seed, background=1, weights=weights)
-            return torch.stack([error, torch.autograd.grad(3 * error, x)[0] / 3])
-
-        return runs(run, 24)
-
-    THROUGH = math.exp(-0.7)
-    TRUTH = 2 * (THROUGH - 0.2) ** 2, -4 * (THROUGH - 0.2) * THROUGH
-
-    @pytest.mark.parametrize(
-        "look",
-        [{"material": wr.Medium(0.0)}, {"material": wr.Medium(lambda p: 0 * p)}, {"color": 0.0}],
-        ids=["traced once", "with a callable", "marched"],
-    )
-    def test_it_and_its_gradient_leave_out_the_noise(self, look, device):
-        assert mean_is(self.estimates(look, device), self.TRUTH, slack=1e-4)
-
-    def test_chunks_change_nothing(self, device, monkeypatch):
-        monkeypatch.setitem(paths._TAPED_VERTICES, device.type, 900)
-        assert mean_is(self.estimates({"material": wr.Medium(0.0)}, device, 70, 7), self.TRUTH, slack=1e-4)
-
-    def test_halves_that_share_their_noise_are_rejected(self, device, monkeypatch):
-        tracer = Renderer.tracer
-        monkeypatch.setattr(Renderer, "tracer", lambda *arguments: replace(tracer(*arguments), seed=1))
-        assert not mean_is(self.estimates({"material": wr.Medium(0.0)}, device), self.TRUTH, slack=0.05)
-
-    def test_a_texture_and_a_sky_get_the_gradient_that_render_gives_them(self, device):
-        texture, texels = (x.to(device).requires_grad_() for x in (torch.rand(2, 2, 3), SKY[::2, ::4].clone()))
-        scene = wr.Scene([wr.scenes.torus(wr.Disney(texture), segments=12)], [wr.EnvMap(texels)]).to(device)
-        cameras, target = [camera_at((0, -3, 2)), camera_at((2, 0, -2))], torch.rand(2, 8, 8, 3).to(device)
-
-        def gradients(loss):
-            return torch.cat([g.flatten() for g in torch.autograd.grad(loss, (texture, texels))])
-
-        fused = runs(lambda seed: gradients(wr.squared_error(scene, cameras, target, 16, seed=seed)), 16)
-        plain = runs(
-            lambda seed: gradients((wr.render(scene, cameras, 16, seed=99 + seed).rgb - target).square().mean()), 16
-        )
-
-        assert mean_is(fused - plain, 0) and not mean_is(1.05 * fused - plain, 0)
-
-    def test_a_target_of_another_shape_is_named(self):
-        with pytest.raises(ValueError, match=r"target must broadcast to \(8, 8, 3\), but has shape \(8, 8, 4\)"):
-            wr.squared_error(wr.Scene([]), camera_at((0, -3, 2)), torch.ones(8, 8, 4))

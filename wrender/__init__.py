@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from wrender.model.mesh import Mesh
     from wrender.model.nerf import NeRF
     from wrender.model.volume import Volume
-    from wrender.transport.errors import squared_error
     from wrender.transport.layers import Layers
     from wrender.transport.rendering import render
     from wrender.transport.scene import Scene, load
@@ -48,7 +47,6 @@ __all__ = [
     "read_image",
     "render",
     "scenes",
-    "squared_error",
     "write_image",
 ]
 
@@ -67,7 +65,6 @@ _HOMES = {
     "model.mesh": ["Mesh"],
     "model.nerf": ["NeRF"],
     "model.volume": ["Volume"],
-    "transport.errors": ["squared_error"],
     "transport.layers": ["Layers"],
     "transport.rendering": ["render"],
     "transport.scene": ["Scene", "load"],

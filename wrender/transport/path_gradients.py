@@ -23,7 +23,7 @@ from wrender.transport.snapshot import Snapshot
 _COPIED_NUMBERS = 2**25  # Each CPU thread sums into a copy of the gradient, as long as all copies stay below this.
 
 
-def typical_collision(rows: Tensor) -> Tensor:
+def _typical_collision(rows: Tensor) -> Tensor:
     """The mean row of the paths that ended in a volume, shape (1, ROW_WIDTH), from a picture's rows."""
     total = rows.sum(0, keepdim=True)
     typical = total / total[:, layers.ALPHA].clamp_min(1e-9)
@@ -109,9 +109,10 @@ class _Taped(torch.autograd.Function):
 
 def scene_gradient(tracer: PathTracer, picture: Tensor) -> Tensor:
     """Zeros like the `picture`'s rows, with the gradient of the tracer's mean. The picture has other random numbers."""
-    tracer, snapshot = tracer.for_scene_gradient(), tracer.snapshot
-    tracer = replace(tracer, show_sky=tracer.show_sky and tracer.tape_misses)
-    baseline = typical_collision(picture) if snapshot.probed else picture[:1]
+    snapshot = tracer.snapshot
+    misses = snapshot.probed or (snapshot.learns_sky and tracer.show_sky)  # Whether they are owed a gradient
+    tracer = replace(tracer, all_lobes=snapshot.all_lobes, tape_misses=misses, show_sky=tracer.show_sky and misses)
+    baseline = _typical_collision(picture) if snapshot.probed else picture[:1]
     if not snapshot.waits_for_gradient:
         return _Replay.apply(tracer, baseline, *snapshot.tensors)
 

@@ -60,11 +60,6 @@ class PathTracer:
         size = _PATHS[self.device.type]
         return mean_over_chunks(lambda chunk: chunk.sum(self.trace(chunk)[0]), len(self.beams.numbers), self.spp, size)
 
-    def for_scene_gradient(self) -> "PathTracer":
-        """With the sampling and the tape that the snapshot's gradients need, and no more."""
-        misses = self.snapshot.probed or (self.snapshot.learns_sky and self.show_sky)
-        return replace(self, all_lobes=self.snapshot.all_lobes, tape_misses=misses)
-
     def narrowed(self, chunk: Chunk) -> tuple["PathTracer", Chunk]:
         """The same paths, with the chunk's beams numbered from zero."""
         return replace(self, beams=Beams(*map(chunk.part, self.beams))), chunk._replace(beams=range(len(chunk.beams)))

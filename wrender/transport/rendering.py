@@ -14,7 +14,7 @@ from wrender.model.beams import Beams
 from wrender.model.mesh import Mesh
 from wrender.model.values import as_like, may_need_gradient
 from wrender.ops._bridge import eager
-from wrender.ops._checks import needs_gradient, refuse_gradient
+from wrender.ops._checks import broadcast, needs_gradient, refuse_gradient
 from wrender.transport import layers
 from wrender.transport.callables import watched
 from wrender.transport.camera_gradients import camera_gradient
@@ -59,7 +59,7 @@ def _marched(scene: Scene, viewed: Viewed, spp: int | None, show_sky: bool, seed
     return picture + (replay - replay.detach())
 
 
-class Renderer:
+class _Renderer:
     """The checked arguments of `render`. Each picture that it makes has random numbers of its own."""
 
     def __init__(
@@ -73,16 +73,10 @@ class Renderer:
         _check_count("bounces", bounces, 0, MAX_BOUNCES)
         self.scene, self.viewed, self.bounces = scene, look_through(scene, camera), bounces
         self.frames, self.show_sky = self.viewed.beams.frames, background is None
-        self.background = self.picture("background", 0 if background is None else background)
+        self.background, shape = as_like(0 if background is None else background, self.frames), (*self.viewed.shape, 3)
+        if broadcast(picture=torch.Size(shape), background=self.background.shape) != shape:
+            raise ValueError(f"background must broadcast to {shape}, but has shape {tuple(self.background.shape)}")
         self.seeds = random.Random(int(torch.randint(2**62, ())) if seed is None else int(seed))
-
-    def picture(self, name: str, given: Colors) -> Tensor:
-        """An argument as a tensor of the shape of `rgb`."""
-        values, shape = as_like(given, self.frames), (*self.viewed.shape, 3)
-        sizes = zip(reversed(values.shape), reversed(shape), strict=False)
-        if values.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
-            raise ValueError(f"{name} must broadcast to {shape}, but has shape {tuple(values.shape)}")
-        return values.expand(shape)
 
     @cached_property
     def snapshot(self) -> Snapshot:
@@ -149,4 +143,4 @@ def render(
         seed: `None` draws one from torch's generator.
         background: What lies behind the objects: one number, three, or a picture. `None` shows the environment maps.
     """
-    return Renderer(scene, camera, spp, bounces, seed, background).layers(spp)
+    return _Renderer(scene, camera, spp, bounces, seed, background).layers(spp)
