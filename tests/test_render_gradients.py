@@ -1,6 +1,5 @@
 """Gradients of `render` against finite differences, and those that it refuses."""
 
-
 import pytest
 import torch
 from oracles import gradcheck, mean_is

@@ -34,8 +34,13 @@ def chunks(beams: int, spp: int, size: int) -> Iterator[Chunk]:
 
 def mean_over_chunks(integrate: Callable[[Chunk], Tensor], beams: int, spp: int, size: int) -> Tensor:
     """The mean of each beam's samples, given a function that sums those of a chunk."""
+    total = None
     parts: list[Tensor] = []
     for chunk in chunks(beams, spp, size):
         sums = integrate(chunk)
-        parts.append(parts.pop() + sums if chunk.samples.start else sums)
-    return torch.cat(parts) / spp
+        if torch.is_grad_enabled():
+            parts.append(parts.pop() + sums if chunk.samples.start else sums)
+        else:  # Small results that outlive a chunk would pin its large buffers in the C heap.
+            total = sums.new_zeros(beams, sums.shape[1]) if total is None else total
+            chunk.part(total).add_(sums)
+    return (torch.cat(parts) if total is None else total) / spp
