@@ -55,6 +55,7 @@ def op_cases(device: torch.device) -> Iterator[OpCase]:
         return (draws.weights * values[draws.indices]).sum(1)
 
     yield OpCase("draw_samples", drawn_sum, weights, step=0.04)
+    yield OpCase("median_depth", ops.median_depth, {"weights": 0.3 * rand(4, 6), "distances": rand(4, 6).cumsum(1)})
     layout = ops.HashLayout([2, 7], max_rows=64)
     hashed = {"points": rand(12, 3), "table": rand(layout.rows, 2)}
     yield OpCase("hash_encode", lambda p, t: ops.hash_encode(p, t, layout), hashed)

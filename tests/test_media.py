@@ -152,11 +152,12 @@ def test_a_grid_of_colours_spans_the_bounds(device):
         torch.testing.assert_close(found.cpu()[:2], torch.tensor([0.625, 0.25]))
 
 
-@pytest.mark.parametrize("sharpness", [15, 60, 1000])
-def test_a_ball_of_coarse_cells_hardly_shadows_itself(sharpness, device):
+@pytest.mark.parametrize(("sharpness", "loss"), [(15, 0.02), (60, 0.02), (1000, 0.08)])
+def test_a_ball_of_coarse_cells_hardly_shadows_itself(sharpness, loss, device):
+    """The sharpest jumps within one cell. That makes a staircase, which is not convex and does cast shadows."""
     density = 300 * (sharpness * (0.8 - lattice(BOX, [48] * 3).norm(dim=-1))).sigmoid()
     scene = wr.Scene([wr.Volume(density, BOX, lambertian(0.5))], [uniform_sky()]).to(device)
 
     found = wr.render(scene, spot((1, 2, 3), fov_deg=15), spp=16, bounces=1, seed=0).rgb.mean()
 
-    assert found.item() == pytest.approx(0.5, abs=0.01)
+    assert found.item() == pytest.approx(0.5, rel=loss)

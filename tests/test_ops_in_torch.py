@@ -42,7 +42,7 @@ def inputs(count, device, dtype=torch.float64):
         "u": rand(count, 2),
         "means": F.normalize(rand(4, 3), dim=-1),
         "kappas": 5 * rand(4),
-        "shares": 0.1 + rand(4),
+        "amplitudes": 0.1 + rand(4),
         "table": rand(LAYOUT.rows, 1),
         "texels": rand(2 + count, 4, 3),
         "grid": rand(2 + count, 3, 2),
@@ -110,8 +110,10 @@ CASES = {
     "sample_spaced": Case(lambda near, far, u: ops.sample_spaced(near, far, 1, u), "near far u"),
     "sobol": Case(lambda streams, indices: ops.sobol(streams, indices, 3, 2**31 + 5), "streams indices"),
     "transmittance": Case(with_field(ops.transmittance), "table origins directions", "table origins directions"),
-    "vmf_mixture_pdf": Case(ops.vmf_mixture_pdf, "directions means kappas shares", "directions means kappas shares"),
-    "vmf_mixture_sample": Case(ops.vmf_mixture_sample, "u means kappas shares"),
+    "vmf_mixture_pdf": Case(
+        ops.vmf_mixture_pdf, "directions means kappas amplitudes", "directions means kappas amplitudes"
+    ),
+    "vmf_mixture_sample": Case(ops.vmf_mixture_sample, "u means kappas amplitudes"),
     "volume_weights": Case(ops.volume_weights, "density lengths offsets", "density lengths"),
 }
 RECORDS = {"Directions", "Draws", "EnvDistribution", "Hits", "Samples", "TriangleTree"}
@@ -381,5 +383,5 @@ def test_a_wrong_shape_is_named_with_the_right_one(name, device):
         with pytest.raises(ValueError) as caught:
             CASES[name].call(*arguments)
 
-        public = {"grid": "density", "chance": "u", "shares": "weights"}.get(key, key)
+        public = {"grid": "density", "chance": "u", "shares": "weights", "amplitudes": "weights"}.get(key, key)
         assert all(re.search(part, str(caught.value)) for part in (rf"\b{public}\b", wanted, received)), caught.value
