@@ -16,7 +16,7 @@ FUSED = {"enable_backward": False, "cpu_compiler_flags": f"{wp.config.cpu_compil
 
 @wp.func
 def least(a: Real, b: Real) -> Real:
-    """`wp.min` without its test for NaN."""
+    """One instruction, which `wp.min` is not. Like `most`, it gives `b` if either is NaN."""
     return wp.where(a < b, a, b)
 
 

@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 import warp as wp
 
+from .fast import least
 from .precision import Real, Vec3
 from .triangles import (
     EPSILON,
@@ -15,7 +16,6 @@ from .triangles import (
     STACK_SIZE,
     leaf_address,
     node_address,
-    smaller,
 )
 
 wp.set_module_options({"enable_backward": False})
@@ -57,7 +57,7 @@ def point_box(p: Vec3) -> Box:
 def union(a: Box, b: Box) -> Box:
     both = Box()
     for side in range(6):
-        both[side] = smaller(a[side], b[side])
+        both[side] = least(a[side], b[side])
     return both
 
 
@@ -101,7 +101,7 @@ def measure(boxes: wp.array[Box], begin: int, end: int) -> Run:
 @wp.func
 def bin_of(box: Box, low: Vec3, size: Vec3, axis: int) -> int:
     """An axis without extent gives NaN, and so the last bin."""
-    return int(smaller((doubled_centre(box)[axis] - low[axis]) / size[axis] * Real(BINS), Real(BINS - 1)))
+    return int(least((doubled_centre(box)[axis] - low[axis]) / size[axis] * Real(BINS), Real(BINS - 1)))
 
 
 @wp.func

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import warp as wp
 
+from .fast import least, most
 from .precision import ONE, ZERO, Real, Vec2, Vec3
 
 wp.set_module_options({"enable_backward": False})
@@ -85,19 +86,8 @@ def int_at(address: wp.uint64, row: int, lane: int) -> int:
 
 
 @wp.func
-def larger(a: Real, b: Real) -> Real:
-    """One instruction, which `wp.max` is not. Gives `b` if either is NaN."""
-    return wp.where(a > b, a, b)
-
-
-@wp.func
-def smaller(a: Real, b: Real) -> Real:
-    return wp.where(a < b, a, b)
-
-
-@wp.func
 def gap(a: Real, b: Real) -> Real:
-    return larger(a, b) - smaller(a, b)
+    return most(a, b) - least(a, b)
 
 
 @wp.func
@@ -190,8 +180,8 @@ def enter_boxes(node: wp.uint64, start: Vec3, slowness: Vec3, rows: wp.vec3i, li
         enter = Real(0.0)
         leave = Real(limit)
         for axis in range(3):
-            enter = larger((real_at(node, rows[axis], lane) - start[axis]) * slowness[axis], enter)
-            leave = smaller((real_at(node, rows[axis] ^ 1, lane) - start[axis]) * (slowness[axis] * SLACK), leave)
+            enter = most((real_at(node, rows[axis], lane) - start[axis]) * slowness[axis], enter)
+            leave = least((real_at(node, rows[axis] ^ 1, lane) - start[axis]) * (slowness[axis] * SLACK), leave)
         keys[lane] = sort_key(enter)
         flags[lane] = wp.uint8(int(enter <= leave))
         lane += 1
@@ -211,7 +201,7 @@ def cast_ray(tree: Tree, origin: Vec3, direction: Vec3, far: Real, any_hit: bool
         return face, distance, barycentrics
 
     size = wp.abs(direction)
-    longest = larger(size[0], larger(size[1], size[2]))
+    longest = most(size[0], most(size[1], size[2]))
     start = origin * tree.scale
     # A product with zero is NaN unless the factor is finite. On the CPU, `wp.isfinite` is a call into a library.
     poison = start * ZERO + direction * ZERO
@@ -268,7 +258,7 @@ def cast_ray(tree: Tree, origin: Vec3, direction: Vec3, far: Real, any_hit: bool
                 u = crossings.u[lane]
                 v = crossings.v[lane]
                 w = crossings.w[lane]
-                if smaller(smaller(u, v), w) == ZERO and passes_beside(leaf, lane, shear):
+                if least(least(u, v), w) == ZERO and passes_beside(leaf, lane, shear):
                     continue
                 depth = crossings.depth[lane] / (u + v + w)
                 t = depth / depth_per_distance

@@ -19,10 +19,10 @@ from wrender.fitting.radiance_stage import RadianceStage
 from wrender.fitting.run_folder import History, RunFolder
 from wrender.fitting.schedule import Schedule
 from wrender.fitting.surface_stage import SurfaceStage
-from wrender.fitting.training import Trainer, generator_of
+from wrender.fitting.training import Trainer
 from wrender.model.nerf_options import NeRFFitOptions
 from wrender.model.options import FlashCacheOptions, Options
-from wrender.ops._checks import choose_device
+from wrender.ops._checks import choose_device, generator_of
 from wrender.transport.scene import Scene
 
 

@@ -19,15 +19,12 @@ from wrender.fitting.run_folder import History, RunFolder
 from wrender.fitting.schedule import Schedule
 from wrender.fitting.stage import Stage
 from wrender.model.grids import HashGrid
+from wrender.ops._checks import generator_of
 from wrender.ops.hash_grid import accumulate_in_place
 
 CHECKPOINT_SECONDS = 55.0
 _REPORT_SECONDS = 1.0
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
-
-
-def generator_of(device: torch.device) -> torch.Generator:
-    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
 
 
 @contextmanager

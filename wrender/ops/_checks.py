@@ -75,3 +75,7 @@ def choose_device(device: torch.device | str | None) -> torch.device:
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
         raise ValueError(f"device is {device}, but torch finds {torch.cuda.device_count()} CUDA devices")
     return torch.device("cuda", torch.cuda.current_device()) if chosen == torch.device("cuda") else chosen
+
+
+def generator_of(device: torch.device) -> torch.Generator:
+    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator

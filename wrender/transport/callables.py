@@ -9,6 +9,7 @@ from torch import Tensor
 from wrender.model.mesh import Mesh
 from wrender.model.values import Value, may_need_gradient
 from wrender.model.volume import Volume
+from wrender.ops._checks import generator_of
 from wrender.transport.looks import LOOK_WIDTH, Thing
 from wrender.transport.scene import Scene
 
@@ -47,9 +48,8 @@ def watched(rows: Tensor, scene: Scene) -> Tensor:
 
     def answers() -> Tensor:
         with torch.random.fork_rng([device] * (device.type == "cuda")), torch.autocast(*autocast):
-            torch.default_generator.manual_seed(0)
-            if device.type == "cuda":
-                torch.cuda.default_generators[device.index].manual_seed(0)
+            for generator in torch.default_generator, generator_of(device):
+                generator.manual_seed(0)
             return torch.cat([question().flatten() for question in questions])
 
     device, kind = rows.device, rows.device.type
