@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from wrender.fitting.fit import fit
     from wrender.io.images import read_image, write_image
     from wrender.model.camera import Camera, Rays, orbit
+    from wrender.model.lens import Lens
     from wrender.model.lights import EnvMap, PointLight
     from wrender.model.materials import Disney, Medium
     from wrender.model.mesh import Mesh
@@ -28,6 +29,7 @@ __all__ = [
     "Disney",
     "EnvMap",
     "Layers",
+    "Lens",
     "Medium",
     "Mesh",
     "NeRF",
@@ -60,6 +62,7 @@ _HOMES = {
     "fitting.fit": ["fit"],
     "io.images": ["read_image", "write_image"],
     "model.camera": ["Camera", "Rays", "orbit"],
+    "model.lens": ["Lens"],
     "model.lights": ["EnvMap", "PointLight"],
     "model.materials": ["Disney", "Medium"],
     "model.mesh": ["Mesh"],

@@ -1,6 +1,7 @@
 """Pictures of a render's derivative with respect to one number."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
 
 import torch
@@ -34,7 +35,7 @@ def derivative_images(
         scene, camera = setup(value)
         for row, column in product(*map(range, ahead.shape)):
             shift = camera.intrinsics.new_tensor([0, 0, column, row])
-            pixel = Camera(camera.to_world, camera.intrinsics - shift, 1, 1)
+            pixel = replace(camera, intrinsics=camera.intrinsics - shift, width=1, height=1)
             color = render(scene, pixel, spp, bounces, seed=1 + row * camera.width + column).rgb.mean()
             derivative[row, column] = torch.autograd.grad(color, value, retain_graph=True)[0]
     return derivative, (ahead - behind) / (2 * step)

@@ -18,6 +18,16 @@ def _spread_bits(device: torch.device) -> Tensor:
         return ((torch.arange(MAX_SIDE + 1, device=device)[:, None] >> bits & 1) << 2 * bits).sum(1)
 
 
+def _through_lens(camera: Camera, corners: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each pixel's corner and sides, taking the lens to be linear within it. Its central ray is exact."""
+    pose, intrinsics, lens = camera.to_world, camera.intrinsics, camera.lens_terms
+    lines = (torch.arange(n + 1).to(pose) for n in (camera.width, camera.height))
+    mesh = towards(pose, intrinsics, torch.stack(torch.meshgrid(*lines, indexing="xy"), dim=-1), lens)
+    falling, rising = mesh[1:, 1:] - mesh[:-1, :-1], mesh[:-1, 1:] - mesh[1:, :-1]
+    centre = towards(pose, intrinsics, corners + 0.5, lens)
+    return centre - falling / 2, (falling + rising) / 2, (falling - rising) / 2
+
+
 class Beams(NamedTuple):
     """P bundles of rays. For u and v from 0 to 1, each holds the rays along `corner + u * across + v * down`."""
 
@@ -28,13 +38,18 @@ class Beams(NamedTuple):
     def of_camera(camera: Camera, index: int = 0, *, edges: int | None = None) -> "Beams":
         """A beam for each pixel of the camera with this `index` in a batch, row by row.
 
-        With `edges`, a flat beam for each line between pixels, or around them, that x (0) or y (1) crosses.
+        With `edges`, a flat beam for each line between pixels, or around them, that x (0) or y (1) crosses. Only
+        a camera without a lens has those.
         """
         pose, width, height = camera.to_world, camera.width + (edges == 0), camera.height + (edges == 1)
         columns, rows = (torch.arange(n).to(pose) for n in (width, height))
         corners = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)
-        across, down = (pose[:3, :2] / camera.intrinsics[:2] * pose.new_tensor([edges != 0, -(edges != 1)])).T
-        parts = torch.broadcast_tensors(camera.position, towards(pose, camera.intrinsics, corners), across, down)
+        if camera.lens is None:
+            across, down = (pose[:3, :2] / camera.intrinsics[:2] * pose.new_tensor([edges != 0, -(edges != 1)])).T
+            corner = towards(pose, camera.intrinsics, corners)
+        else:
+            corner, across, down = _through_lens(camera, corners)
+        parts = torch.broadcast_tensors(camera.position, corner, across, down)
         spread = _spread_bits(pose.device)
         numbers = spread[:width] + (2 * spread[:height, None] + (index << 32))
         return Beams(torch.stack(parts, dim=2).flatten(0, 1), numbers.flatten())

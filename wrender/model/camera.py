@@ -1,4 +1,4 @@
-"""Pinhole cameras. They look down -z with +y up, and the first pixel's centre is at (0.5, 0.5)."""
+"""Cameras. They look down -z with +y up, and the first pixel's centre is at (0.5, 0.5)."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from wrender.model.lens import Lens, Lenses
 from wrender.model.values import as_like
 from wrender.ops._checks import check
 
@@ -23,28 +24,40 @@ class Rays(NamedTuple):
     directions: Tensor  # (..., 3), of unit length
 
 
-def towards(to_world: Tensor, intrinsics: Tensor, pixels: Tensor) -> Tensor:
-    """The directions, one unit deep, of (..., 2) image positions, for poses (..., 4, 4) and intrinsics (..., 4)."""
-    x, y = ((pixels - intrinsics[..., 2:]) / intrinsics[..., :2]).unbind(-1)
+def normalised(intrinsics: Tensor, pixels: Tensor) -> tuple[Tensor, ...]:
+    """The x and y of (..., 2) image positions, in focal lengths from the principal point."""
+    return ((pixels - intrinsics[..., 2:]) / intrinsics[..., :2]).unbind(-1)
+
+
+def towards(to_world: Tensor, intrinsics: Tensor, pixels: Tensor, lenses: Lenses | None = None) -> Tensor:
+    """The directions of (..., 2) image positions, for poses (..., 4, 4) and intrinsics (..., 4).
+
+    They are one unit deep or, through a fisheye, one unit long.
+    """
+    x, y = normalised(intrinsics, pixels)
     right, up, back, _ = to_world[..., :3, :].unbind(-1)
+    if lenses is not None:
+        x, y, z = lenses.directions(x, y)
+        back = z[..., None] * back
     return x[..., None] * right - y[..., None] * up - back
 
 
-def rays_through(to_world: Tensor, intrinsics: Tensor, pixels: Tensor) -> Rays:
+def rays_through(to_world: Tensor, intrinsics: Tensor, pixels: Tensor, lenses: Lenses | None = None) -> Rays:
     """Rays through image positions. The arguments are those of `towards`, and broadcast."""
-    directions = F.normalize(towards(to_world, intrinsics, pixels), dim=-1)
+    directions = F.normalize(towards(to_world, intrinsics, pixels, lenses), dim=-1)
     return Rays(to_world[..., :3, 3].expand_as(directions), directions)
 
 
 @dataclass(frozen=True, eq=False)
 class Camera:
-    """A pinhole camera.
+    """A pinhole camera, with or without a lens that distorts its picture.
 
     Attributes:
         to_world: The pose, from camera to world, shape (4, 4).
         intrinsics: The focal lengths along x and y, then the principal point, all in pixels; shape (4,).
         width, height: Of the picture, in pixels.
         time: When the picture is taken. Only a temporal NeRF changes with it.
+        lens: Its distortion, if any.
     """
 
     to_world: Tensor
@@ -52,6 +65,7 @@ class Camera:
     width: int
     height: int
     time: float = 0.0
+    lens: Lens | None = None
 
     def __post_init__(self) -> None:
         check("to_world", self.to_world, (4, 4))
@@ -64,6 +78,8 @@ class Camera:
             raise ValueError(f"focal lengths must be positive, but are {self.intrinsics[:2].tolist()}")
         if not isinstance(self.time, int | float) or not math.isfinite(self.time):
             raise ValueError(f"time must be a finite number, but is {self.time!r}")
+        if not isinstance(self.lens, Lens | None):
+            raise TypeError(f"lens must be a Lens or None, not {type(self.lens).__name__}")
 
     @staticmethod
     def from_fov(to_world: Tensor, fov_deg: float, width: int, height: int) -> "Camera":
@@ -95,6 +111,11 @@ class Camera:
     def position(self) -> Tensor:
         return self.to_world[:3, 3]
 
+    @property
+    def lens_terms(self) -> Lenses | None:
+        """The lens as `towards` takes it."""
+        return None if self.lens is None else Lenses.of([self.lens], self.to_world).take(0)
+
     def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "Camera":
         to_world, intrinsics = self.to_world.to(device, dtype), self.intrinsics.to(device, dtype)
         return self if to_world is self.to_world else replace(self, to_world=to_world, intrinsics=intrinsics)
@@ -117,7 +138,7 @@ class Camera:
         if pixels is None:
             numbers = torch.arange(self.height * self.width, device=self.to_world.device)
             pixels = self.corners(numbers.view(self.height, self.width)) + 0.5
-        return rays_through(self.to_world, self.intrinsics, pixels)
+        return rays_through(self.to_world, self.intrinsics, pixels, self.lens_terms)
 
     def project(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Image positions (..., 2) of world points, and their depths (...), which are negative behind the camera."""
@@ -126,7 +147,9 @@ class Camera:
     def project_directions(self, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """`project`, for points that are given by their (..., 3) offsets from the camera."""
         x, y, z = (offsets @ torch.linalg.inv(self.to_world[:3, :3]).T).unbind(-1)
-        return torch.stack([x, -y], dim=-1) / -z[..., None] * self.intrinsics[:2] + self.intrinsics[2:], -z
+        lens = self.lens_terms
+        seen = torch.stack([x, -y], dim=-1) / -z[..., None] if lens is None else lens.seen(x, -y, -z)
+        return seen * self.intrinsics[:2] + self.intrinsics[2:], -z
 
 
 def orbit(

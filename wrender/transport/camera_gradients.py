@@ -20,9 +20,12 @@ from torch import Tensor
 from wrender.model.beams import Beams
 from wrender.model.camera import Camera
 from wrender.ops._bridge import first_order, kernels, launch
+from wrender.ops._checks import refuse_gradient
 from wrender.transport.chunks import Chunk, chunks
 from wrender.transport.path_gradients import Pullback
 from wrender.transport.paths import ROW_WIDTH, PathTracer, Tape
+
+_THROUGH_LENS = "a camera with a lens has none where light scatters (a pinhole camera has)"
 
 
 def _first_rays(tracer: PathTracer, chunk: Chunk, tape: Tape) -> tuple[Tensor, Tensor]:
@@ -94,6 +97,8 @@ def camera_gradient(tracer: PathTracer, picture: Tensor, cameras: Sequence[Camer
     """Zeros like the `picture`'s rows, with the gradient of the tracer's mean. The picture has other random numbers."""
     pictures, zeros = picture.view(len(cameras), cameras[0].height, cameras[0].width, ROW_WIDTH), []
     for index, camera in enumerate(cameras):
+        if camera.lens is not None:
+            refuse_gradient(_THROUGH_LENS, to_world=camera.to_world, intrinsics=camera.intrinsics)
         own = replace(tracer, seed=(tracer.seed + 3 * index) % 2**32)
         zeros.append(_CameraGradient.apply(own, pictures[index], camera.to_world, camera.intrinsics))
     return torch.cat(zeros).view(picture.shape)
