@@ -1,126 +1,84 @@
-"""The Blender-Synthetic and TensoIR-Synthetic folder layouts."""
+"""Tell which layout a folder has, and read it."""
 
-import json
-import math
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-from torch import Tensor
+from wrender.datasets.colmap import holds_model, read_colmap
+from wrender.datasets.finding import copies_of, photos_in
+from wrender.datasets.frames import Capture
+from wrender.datasets.llff import read_llff
+from wrender.datasets.open_illumination import read_open_illumination
+from wrender.datasets.structure_from_motion import read_bare
+from wrender.datasets.tensoir import read_tensoir, view_folders
+from wrender.datasets.transforms import read_transforms
 
-
-class Frame(NamedTuple):
-    path: Path
-    to_world: Tensor
-    fov_deg: float
-    time: float = 0.0
-
-
-@contextmanager
-def _blaming(place: object) -> Iterator[None]:
-    """Report a malformed entry under the name of its file."""
-    try:
-        yield
-    except KeyError as error:
-        raise ValueError(f"{place}: {error} is missing") from None
-    except (TypeError, ValueError, AttributeError) as error:
-        raise ValueError(f"{place}: {error}") from None
+_COLMAP_FOLDERS = "sparse/0", "sparse", "colmap/sparse/0", "."
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path}: not valid JSON ({error})") from None
-    if not isinstance(content, dict):
-        raise ValueError(f"{path}: must hold a JSON object")
-    return content
+class MissingSplitError(FileNotFoundError):
+    def __init__(self, root: Path, split: str, detail: str) -> None:
+        super().__init__(f"{root}: has no {split} split; {detail}")
 
 
-def _pose(entry: Any) -> Tensor:
-    try:
-        numbers = np.array(entry.split(",") if isinstance(entry, str) else entry, dtype=np.float64)
-    except (TypeError, ValueError):
-        raise ValueError("the pose must be a 4×4 matrix of numbers") from None
-    if numbers.shape not in ((4, 4), (3, 4), (16,), (12,)):
-        raise ValueError(f"the pose must be a 4×4 matrix, but has shape {numbers.shape}")
-    if not np.isfinite(numbers).all():
-        raise ValueError("the pose holds a NaN or an infinity")
-    pose = np.vstack([numbers.reshape(-1, 4), [0, 0, 0, 1]])[:4]
-    if not np.allclose(pose[3], [0, 0, 0, 1], atol=1e-4):
-        raise ValueError(f"the pose's last row must be 0, 0, 0, 1, but is {pose[3].tolist()}; is it transposed?")
-    scale = np.cbrt(np.linalg.det(pose[:3, :3]))
-    if scale <= 0 or not np.allclose(pose[:3, :3] @ pose[:3, :3].T / scale**2, np.eye(3), atol=0.02):
-        raise ValueError("the pose's upper 3×3 block is not a rotation")
-    pose[:3, :3] /= scale
-    return torch.from_numpy(pose).float()
-
-
-def _field_of_view(radians: Any) -> float:
-    if not 0 < float(radians) < math.pi:
-        raise ValueError(f"the camera angle must be in radians, between 0 and π, but is {radians}")
-    return math.degrees(float(radians))
-
-
-def _time(entry: Any) -> float:
-    if isinstance(entry, bool) or not isinstance(entry, int | float) or not abs(entry) < 1e30:
-        raise ValueError(f"'time' must be a finite number, but is {entry!r}")
-    return float(entry)
-
-
-def _blender_frames(file: Path) -> list[Frame]:
-    content = _read_json(file)
-    with _blaming(file):
-        fov_deg, entries = _field_of_view(content["camera_angle_x"]), content["frames"]
-        if not isinstance(entries, list) or not entries:
-            raise ValueError("'frames' must be a list with at least one frame")
-    frames, timed = [], any(isinstance(entry, dict) and "time" in entry for entry in entries)
-    for index, entry in enumerate(entries):
-        with _blaming(f"{file}, frame {index}"):
-            path = file.parent / entry["file_path"].replace("\\", "/")
-            if path.suffix.lower() not in (".png", ".jpg", ".jpeg", ".exr"):
-                path = path.with_name(path.name + ".png")
-            frames.append(Frame(path, _pose(entry["transform_matrix"]), fov_deg, _time(entry["time"]) if timed else 0))
-    return frames
-
-
-def _view_folders(root: Path, split: str) -> list[Path]:
-    folders = [path for path in root.iterdir() if re.fullmatch(rf"{re.escape(split)}_\d+", path.name)]
-    return sorted(folders, key=lambda path: int(path.name.rpartition("_")[2]))
-
-
-def _tensoir_frames(root: Path, split: str) -> list[Frame]:
-    """Every split takes the photo that has the name of the training photos."""
-    example = (_view_folders(root, "train") or _view_folders(root, split))[0]
-    names = [path.name for path in sorted(example.glob("rgba*.png"))]
-    unrotated = [name for name in names if name.endswith("_000.png")] or names
-    choices = [name for name in unrotated if name in ("rgba.png", "rgba_sunset_000.png")] or unrotated
-    if not choices:
-        raise FileNotFoundError(f"{example}: has no photo named rgba_<light>_000.png")
-    if len(choices) > 1:
-        raise ValueError(f"{example}: cannot tell which of {', '.join(choices)} is the training photo")
-    frames = []
-    for folder in _view_folders(root, split):
-        metadata = _read_json(folder / "metadata.json")
-        with _blaming(folder / "metadata.json"):
-            pose, fov_deg = _pose(metadata["cam_transform_mat"]), _field_of_view(metadata["cam_angle_x"])
-        frames.append(Frame(folder / choices[0], pose, fov_deg))
-    return frames
-
-
-def find_frames(root: Path, split: str) -> list[Frame]:
-    """The photos of one split, in the order that the folder gives them."""
-    if not root.is_dir():
-        raise FileNotFoundError(f"{root}: no such dataset folder")
-    if _view_folders(root, split):
-        return _tensoir_frames(root, split)
-    if (root / f"transforms_{split}.json").is_file():
-        return _blender_frames(root / f"transforms_{split}.json")
-    raise FileNotFoundError(
-        f"{root}: has no {split} split; expected transforms_{split}.json (Blender-Synthetic) "
-        f"or folders {split}_000, {split}_001, … (TensoIR-Synthetic)"
+def _with_masks(capture: Capture, photos: Path) -> Capture:
+    """Pair each photo with its namesake in a `masks` folder, if the capture has one."""
+    folder = capture.root / "masks"
+    if not (copies := copies_of(folder)):
+        return capture
+    # COLMAP's own masks, as in a.jpg.png, hide pixels from it and say nothing about an object.
+    hides = any(
+        Path(mask.stem).suffix == capture.frames[0].path.suffix != "" for mask in copies[min(copies)].rglob("*")
     )
+    frames = []
+    for frame in capture.frames:
+        mask = folder / (frame.path.relative_to(photos) if frame.path.is_relative_to(photos) else frame.path.name)
+        frames.append(frame._replace(keep=mask) if hides else frame._replace(silhouette=mask))
+    return capture._replace(frames=frames)
+
+
+def _read_split(root: Path, split: str, lights: Sequence[str]) -> Capture | None:
+    """The layouts that have a file or folders for each split."""
+    name, above = f"transforms_{split}.json", root.resolve().parent
+    if view_folders(root, split):
+        return read_tensoir(root, split, lights)
+    if (root / "output" / name).is_file() and (root / "Lights").is_dir():
+        return read_open_illumination(root, split, lights)
+    if (root / name).is_file():
+        if root.resolve().name == "output" and (above / "Lights").is_dir():
+            return read_open_illumination(above, split, lights)
+        return read_transforms(root / name, split, is_split=True)
+    if view_folders(root, "train") or any((root / x / "transforms_train.json").is_file() for x in (".", "output")):
+        expected = f"expected {name}, or folders {split}_000, {split}_001, … (TensoIR-Synthetic)"
+        raise MissingSplitError(root, split, expected + "; OpenIllumination needs Lights beside output")
+    return None
+
+
+def _read_whole(root: Path, split: str, poses: Path | None) -> Capture:
+    photos = root / "images" if copies_of(root / "images") else root
+    if (root / "transforms.json").is_file():
+        return read_transforms(root / "transforms.json", split, is_split=False)
+    if model := next(filter(holds_model, (root / name for name in _COLMAP_FOLDERS)), None):
+        return _with_masks(read_colmap(model, root, photos), photos)
+    if (root / "poses_bounds.npy").is_file():
+        return _with_masks(read_llff(root / "poses_bounds.npy"), photos)
+    if photos.is_dir() and (bare := photos_in(photos)):
+        return _with_masks(read_bare(root, bare, split, poses), photos)
+    if any(path.suffix.lower() in (".heic", ".heif") for path in root.iterdir()):
+        raise ValueError(f"{root}: its photos are HEIC, which cannot be read; export them as JPEG")
+    expected = f"transforms_{split}.json, transforms.json, sparse/0, poses_bounds.npy, folders {split}_NNN, or photos"
+    raise MissingSplitError(root, split, f"expected {expected}")
+
+
+def read_capture(path: Path, split: str, lights: Sequence[str], poses: Path | None) -> Capture:
+    """A folder's capture or, where it holds several, the one whose file is named."""
+    if path.is_file() and path.suffix.lower() == ".json":
+        capture = read_transforms(path, split, is_split=path.stem.endswith(("_train", "_val", "_test")))
+    elif path.is_file() and path.suffix.lower() == ".npy":
+        capture = _with_masks(read_llff(path), path.with_name("images"))
+    elif path.is_dir():
+        capture = _read_split(path, split, lights) or _read_whole(path, split, poses)
+    else:
+        raise FileNotFoundError(f"{path}: no such dataset folder")
+    if lights and not capture.light_names:
+        raise ValueError(f"{path}: light chooses among TensoIR's or OpenIllumination's, but this is {capture.layout}")
+    return capture

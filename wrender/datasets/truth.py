@@ -5,7 +5,8 @@ from pathlib import Path
 import torch.nn.functional as F
 from torch import Tensor
 
-from wrender.datasets.dataset import Dataset, as_photo, reduce
+from wrender.datasets.dataset import Dataset
+from wrender.datasets.photos import as_photo, reduce
 from wrender.io.images import LINEAR_SUFFIXES, read_image, read_stored
 
 

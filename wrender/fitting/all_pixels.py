@@ -1,14 +1,18 @@
 """Every pixel of every photo, for a fit that assumes no silhouettes."""
 
+import math
 import zlib
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from wrender.datasets.dataset import Dataset
-from wrender.fitting.pixels import as_stored, checked_photo
-from wrender.model.camera import rays_through, towards
+from wrender.fitting.camera_table import CameraTable
+from wrender.fitting.pixels import stored_pixels
+from wrender.fitting.streaming import PhotoStream, thinned
+from wrender.model.camera import towards
 from wrender.nerf import cone_radii
 
 
@@ -21,31 +25,40 @@ class RayBatch(NamedTuple):
 
 
 class AllPixels:
-    """The photos, in 8 bytes a pixel. They may differ in size."""
+    """The pixels that are not ignored, in 12 bytes each; beyond `MAX_KEPT`, a random share of each photo's."""
 
     def __init__(self, data: Dataset, device: torch.device) -> None:
-        cameras = [camera.to("cpu", torch.float32) for camera in data.cameras]
-        starts = torch.tensor([0] + [camera.width * camera.height for camera in cameras]).cumsum(0)
-        self._values = torch.empty(int(starts[-1]), 4, dtype=torch.float16, device=device)
-        for view in range(len(data)):
-            self._values[starts[view] : starts[view + 1]] = as_stored(checked_photo(data, view).reshape(-1, 4))
-        self._values.clamp_(0, 1)  # A sigmoid reaches no further.
-        poses = torch.stack([camera.to_world.detach() for camera in cameras])
+        cameras, stream = [camera.to("cpu", torch.float32) for camera in data.cameras], PhotoStream(data, 12)
+        most = [math.ceil(stream.share * camera.width * camera.height) for camera in cameras]
+
+        def read(view: int) -> tuple[Tensor, Tensor]:
+            width, height, valid = cameras[view].width, cameras[view].height, data.mask(view)
+            numbers = thinned(width * height, most[view], seed=view)
+            numbers = numbers if valid is None else numbers[valid.flatten()[numbers]]
+            values = stored_pixels(data.photo(view), numbers % width, numbers // width)
+            return numbers, values.clamp_(0, 1)  # A sigmoid reaches no further.
+
+        numbers = torch.empty(sum(most), dtype=torch.int32, device=device)  # Row by row, within each photo
+        values, starts = torch.empty(sum(most), 4, dtype=torch.float16, device=device), [0]
+        for parts in stream.map(read):
+            starts.append(starts[-1] + len(parts[0]))
+            numbers[starts[-2] : starts[-1]], values[starts[-2] : starts[-1]] = parts
+        if starts[-1] == 0:
+            raise ValueError(f"{data.name(0)} and the other photos: their masks leave no pixel to train on")
+        self._numbers, self._values = numbers[: starts[-1]], values[: starts[-1]]
+        self._cameras, self._starts = CameraTable(cameras, device), torch.tensor(starts, device=device)
         times = torch.tensor([camera.time for camera in cameras], dtype=torch.float32)
-        self.poses, self.times, self._starts = poses.to(device), times.to(device), starts.to(device)
-        self._intrinsics = torch.stack([camera.intrinsics.detach() for camera in cameras]).to(device)
-        self._widths = torch.tensor([camera.width for camera in cameras], device=device)
-        self._steps = torch.eye(2, device=device)[:, None]  # To the next pixel across, and down
-        crc = zlib.crc32(times.numpy().data, zlib.crc32(poses.numpy().data))
+        self.poses, self.times = self._cameras.poses, times.to(device)
+        self._steps = torch.eye(3, 2, device=device).roll(1, 0)[:, None]  # Nowhere, to the next pixel across, and down
+        crc = zlib.crc32(times.numpy().data, zlib.crc32(self.poses.cpu().numpy().data))
         self.fingerprint = f"{len(self._values)} pixels, poses and times {crc:08x}"
 
     def draw(self, count: int) -> RayBatch:
         """Pixels drawn evenly from all the photos, with torch's generator."""
         chosen = torch.randint(len(self._values), (count,), device=self._values.device)
         views = torch.searchsorted(self._starts, chosen, right=True) - 1
-        numbers, widths = chosen - self._starts[views], self._widths[views]
+        numbers, widths = self._numbers[chosen], self._cameras.sizes[views, 0]
         centres = torch.stack([numbers % widths, numbers // widths], dim=1).float() + 0.5
-        cameras = self.poses[views], self._intrinsics[views]
-        ahead = towards(*cameras, centres)
-        radii = cone_radii(ahead, *(towards(*cameras, centres + self._steps) - ahead))
-        return RayBatch(*rays_through(*cameras, centres), self.times[views], radii, self._values[chosen].float())
+        ahead, across, down = towards(*self._cameras.aim(views, centres + self._steps))
+        origins, radii = self.poses[views, :3, 3], cone_radii(ahead, across - ahead, down - ahead)
+        return RayBatch(origins, F.normalize(ahead, dim=-1), self.times[views], radii, self._values[chosen].float())

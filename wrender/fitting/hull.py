@@ -14,7 +14,7 @@ from wrender.model.grids import cells_over, extent, lattice
 from wrender.ops.density import Bounds, as_bounds
 
 _COVERED = 0.01  # The least alpha that counts as part of the object
-_BLOCKS = 160  # Across a silhouette
+_BLOCKS, _MAX_BLOCKS = 160, 512  # Across a silhouette, and across its photo
 _SEARCH_CELLS, _HULL_CELLS = 40, 96
 _MIN_SEEN = 1 / 3  # The share of the photos that must have a point in view
 _MAX_DOUBTS = 0.15  # The share of them that may leave it out of view although they seem to show the whole object
@@ -29,12 +29,19 @@ class Silhouette(NamedTuple):
     cropped: bool  # Whether the object touches the border
 
     @staticmethod
-    def of(alpha: Tensor) -> "Silhouette":
-        covered = alpha > _COVERED
+    def whole(camera: Camera) -> "Silhouette":
+        """Of a photo in which the object may be anywhere."""
+        side = max(camera.width, camera.height)
+        return Silhouette(torch.zeros(1, 1), side, side, True)
+
+    @staticmethod
+    def of(alpha: Tensor, valid: Tensor | None = None) -> "Silhouette":
+        """A pixel that is not `valid` may hide the object, so it counts as a part of it."""
+        covered = alpha > _COVERED if valid is None else (alpha > _COVERED) | ~valid
         if not covered.any():
             return Silhouette(torch.full((1, 1), math.inf), max(alpha.shape), 0, False)
         size = max(int(filled[-1] - filled[0]) + 1 for filled in (covered.any(axis).nonzero() for axis in (0, 1)))
-        block = math.ceil(size / _BLOCKS)
+        block = math.ceil(max(size / _BLOCKS, max(alpha.shape) / _MAX_BLOCKS))
         empty = F.max_pool2d(covered[None].float(), block, ceil_mode=True)[0] == 0
         gaps = torch.from_numpy(distance_transform_edt(empty.numpy())).float() * block
         return Silhouette(gaps, block, size, bool(covered[[0, -1]].any() | covered[:, [0, -1]].any()))

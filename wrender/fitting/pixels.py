@@ -1,24 +1,30 @@
 """The pixels that a fit trains on."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from wrender.datasets.dataset import Dataset
+from wrender.datasets.photos import Photo
+from wrender.fitting.camera_table import CameraTable
 from wrender.fitting.hull import Hull, Silhouette, find_hull
+from wrender.fitting.streaming import PhotoStream, thinned
 from wrender.io.color import to_linear, to_srgb, unpremultiply
 from wrender.model.camera import Camera, Rays, rays_through
 from wrender.model.grids import cells_over, extent
-from wrender.ops._checks import check
 
 _MARGIN = 0.03  # Of the object's size in a photo. Rays further out than this miss the hull.
 OPAQUE = 0.99  # Alpha
 _FINEST = 1024  # Cells along a grid's longest side
 _TILE = 8  # Pixels are kept, and their errors tracked, in squares of this side.
+_KEPT_BYTES = 10  # For a pixel, with its share of what the sampler holds for its tile
+_CHUNK = 2**16  # Pixels decoded at a time
 
 
 class Batch(NamedTuple):
@@ -29,52 +35,83 @@ class Batch(NamedTuple):
     alpha: Tensor  # (B,)
 
 
-def _near_object(silhouette: Silhouette, camera: Camera) -> Tensor:
-    """The columns and rows of the pixels in tiles near the object, shape (tiles × _TILE², 2)."""
-    size = torch.tensor([camera.width, camera.height])
-    starts = torch.cartesian_prod(*(torch.arange(0, n, _TILE) for n in size.tolist()))
-    near = silhouette.at(starts + _TILE // 2) <= _MARGIN * silhouette.size + 1.5 * silhouette.block + _TILE / 2
+def _tiles_to_keep(camera: Camera, silhouette: Silhouette | None, valid: Tensor | None) -> Tensor:
+    """The top left corners (tiles, 2) of the tiles that are near the `silhouette` and have a `valid` pixel."""
+    starts = torch.cartesian_prod(torch.arange(0, camera.width, _TILE), torch.arange(0, camera.height, _TILE))
+    keep = torch.ones(len(starts), dtype=torch.bool)
+    if silhouette is not None:
+        keep &= silhouette.at(starts + _TILE // 2) <= _MARGIN * silhouette.size + 1.5 * silhouette.block + _TILE / 2
+    if valid is not None:
+        keep &= F.max_pool2d(valid[None].float(), _TILE, ceil_mode=True)[0].T.flatten() > 0
+    return starts[keep]
+
+
+def _pixels_in(starts: Tensor, camera: Camera, valid: Tensor | None) -> Tensor:
+    """Columns and rows, (tiles, _TILE², 2). A pixel that is ignored or off the photo yields to another of its tile."""
     inside = torch.cartesian_prod(torch.arange(_TILE), torch.arange(_TILE))
-    return torch.minimum(starts[near, None] + inside, size - 1).view(-1, 2)
+    pixels = torch.minimum(starts[:, None] + inside, torch.tensor([camera.width - 1, camera.height - 1]))
+    if valid is not None:
+        usable = valid[pixels[..., 1], pixels[..., 0]]
+        partial = ~usable.all(1)
+        order, counts = (~usable[partial]).argsort(dim=1, stable=True), usable[partial].sum(1, keepdim=True)
+        pixels[partial] = pixels[partial].take_along_dim(order.gather(1, torch.arange(_TILE**2) % counts)[..., None], 1)
+    return pixels
 
 
-def checked_photo(data: Dataset, view: int) -> Tensor:
-    """One photo, in float32 on the CPU."""
-    camera, image = data.cameras[view], data.images[view]
-    check(data.name(view), image, (camera.height, camera.width, 4))
-    image = image.detach().to("cpu", torch.float32)
-    if not image.sum().isfinite():
-        raise ValueError(f"{data.name(view)}: the image holds a NaN or an infinity")
-    return image
-
-
-def as_stored(pixels: Tensor) -> Tensor:
-    """(N, 4) pixels as sRGB values with straight alpha, in half precision."""
-    rgb, alpha = pixels.split(3, dim=1)
-    return torch.cat([to_srgb(unpremultiply(rgb, alpha[:, 0]).clamp_min(0)), alpha], dim=1).half()
+def stored_pixels(photo: Photo, columns: Tensor, rows: Tensor) -> Tensor:
+    """A photo's values at N places, as sRGB with straight alpha in half precision, shape (N, 4)."""
+    values = torch.empty(len(rows), 4, dtype=torch.float16)
+    for out, x, y in zip(*(whole.split(_CHUNK) for whole in (values, columns, rows)), strict=True):
+        rgb, alpha = photo.at(y.numpy()[None], x.numpy()[None])[0].split(3, dim=1)
+        out[:, :3], out[:, 3:] = to_srgb(unpremultiply(rgb, alpha[:, 0]).clamp_min(0)), alpha
+    return values
 
 
 class TrainingPixels:
-    """The pixels on and near the object, in 14 bytes each, and the hull that their silhouettes carve."""
+    """The pixels on and near the object, in 9 bytes each, and the hull that their silhouettes carve.
 
-    def __init__(self, data: Dataset, device: torch.device) -> None:
-        cameras = [camera.to("cpu", torch.float32) for camera in data.cameras]
-        silhouettes, places, values = [], [], []
-        for view, camera in enumerate(cameras):
-            image = checked_photo(data, view)
-            silhouettes.append(Silhouette.of(image[..., 3]))
-            columns, rows = _near_object(silhouettes[-1], camera).unbind(1)
-            places.append(torch.stack([torch.full_like(rows, view), columns, rows], dim=1).short())
-            values.append(as_stored(image.reshape(-1, 4).index_select(0, rows * camera.width + columns)))
+    Ignored pixels are left out, and carve nothing. Beyond `MAX_KEPT` pixels, each photo keeps a random share of its
+    tiles, which is the same in every run.
 
-        self.hull = _carve_hull(data, cameras, silhouettes)
-        self._places, self._values = torch.cat(places).to(device), torch.cat(values).to(device)
-        self._poses = torch.stack([camera.to_world.detach() for camera in cameras]).to(device)
-        self._intrinsics = torch.stack([camera.intrinsics.detach() for camera in cameras]).to(device)
+    Args:
+        hull: Use this, and carve none. The photos then need no silhouettes.
+        everywhere: Keep tiles from all over the photos, however far from the object.
+    """
+
+    def __init__(self, data: Dataset, device: torch.device, hull: Hull | None = None, everywhere: bool = False) -> None:
+        cameras, stream = [camera.to("cpu", torch.float32) for camera in data.cameras], PhotoStream(data, _KEPT_BYTES)
+        most = [math.ceil(stream.share * math.ceil(x.width / _TILE) * math.ceil(x.height / _TILE)) for x in cameras]
+
+        def read(view: int) -> tuple[Silhouette, Tensor, Tensor, Tensor]:
+            camera, photo, valid = cameras[view], data.photo(view), data.mask(view)
+            alpha = photo.alpha()
+            silhouette = Silhouette.whole(camera) if alpha is None else Silhouette.of(alpha, valid)
+            starts = _tiles_to_keep(camera, None if everywhere else silhouette, valid)
+            starts = starts[thinned(len(starts), most[view], seed=view)]
+            pixels = _pixels_in(starts, camera, valid)
+            x, y = (pixels - starts[:, None]).view(-1, 2).byte().unbind(1)
+            values = stored_pixels(photo, *pixels.view(-1, 2).unbind(1))
+            return silhouette, F.pad(starts, (1, 0), value=view), x * _TILE + y, values
+
+        # Filled in place, since joining parts would hold them twice. What stays unused takes no memory.
+        tiles = torch.empty(sum(most), 3, dtype=torch.int32)  # The view, and the top left corner
+        places = torch.empty(sum(most) * _TILE**2, dtype=torch.uint8)  # Within the tile, column by column
+        values, silhouettes, count = torch.empty(len(places), 4, dtype=torch.float16), [], 0
+        for silhouette, *parts in stream.map(read):
+            silhouettes.append(silhouette)
+            start, count = count, count + len(parts[0])
+            span = slice(start * _TILE**2, count * _TILE**2)
+            tiles[start:count], places[span], values[span] = parts
+
+        self.hull = _carve_hull(data, cameras, silhouettes) if hull is None else hull
+        if count == 0:
+            raise ValueError(f"{data.name(0)} and the other photos: their masks leave no pixel to train on")
+        self._tiles, self.cameras = tiles[:count].to(device), CameraTable(cameras, device)
+        self._places, self._values = places[: count * _TILE**2].to(device), values[: count * _TILE**2].to(device)
         centre = torch.tensor(self.hull.bounds, device=device).mean(0)
-        distance = float((self._poses[:, :3, 3] - centre).norm(dim=-1).median())
-        self.footprint = distance / float(self._intrinsics[:, :2].median())  # A pixel's width at the object
-        crc = zlib.crc32(self._poses.cpu().numpy().data)
+        distance = float((self.cameras.poses[:, :3, 3] - centre).norm(dim=-1).median())
+        self.footprint = distance / float(self.cameras.intrinsics[:, :2].median())  # A pixel's width at the object
+        crc = zlib.crc32(self.cameras.poses.cpu().numpy().data)
         self.fingerprint = f"{len(self._places)} pixels, poses {crc:08x}"  # Tells a resumed fit that its data changed
 
     def grid(self, coarsest: int, finest_cell: float, levels: int, max_rows: int, width: int) -> dict[str, Any]:
@@ -86,7 +123,8 @@ class TrainingPixels:
 
     def opaque_share(self) -> Tensor:
         """Of each tile's pixels."""
-        return (self._values[:, 3] >= OPAQUE).view(-1, _TILE**2).sum(1) / _TILE**2
+        alphas = self._values[:, 3].view(-1, _TILE**2).split(_CHUNK)  # A sum makes an int64 of each.
+        return torch.cat([(alpha >= OPAQUE).sum(1) for alpha in alphas]) / _TILE**2
 
     def mean_color(self) -> Tensor:
         """Of the object, linear; from at most a million pixels."""
@@ -97,12 +135,13 @@ class TrainingPixels:
         """A random pixel from each of these tiles."""
         chosen = tiles * _TILE**2 + torch.randint_like(tiles, _TILE**2)
         places, values = self._places.index_select(0, chosen), self._values.index_select(0, chosen).float()
-        return Batch(tiles, places[:, 0].long(), places[:, 1:].float(), values[:, :3], values[:, 3])
+        views, starts = self._tiles.index_select(0, tiles).tensor_split([1], dim=1)
+        corners = starts + torch.stack([places // _TILE, places % _TILE], dim=1)
+        return Batch(tiles, views[:, 0].long(), corners.float(), values[:, :3], values[:, 3])
 
     def rays(self, batch: Batch, offsets: Tensor | float = 0.5) -> Rays:
         """Rays through the batch's pixels, at (..., B, 2) offsets from their corners."""
-        poses, intrinsics = self._poses.index_select(0, batch.views), self._intrinsics.index_select(0, batch.views)
-        return rays_through(poses, intrinsics, batch.corners + offsets)
+        return rays_through(*self.cameras.aim(batch.views, batch.corners + offsets))
 
 
 def _carve_hull(data: Dataset, cameras: Sequence[Camera], silhouettes: Sequence[Silhouette]) -> Hull:

@@ -1,8 +1,11 @@
 """Image files. Tensors are linear with premultiplied alpha; PNG and JPEG files are sRGB with straight alpha."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import OpenImageIO as oiio
@@ -18,13 +21,17 @@ _ENCODED_SUFFIXES = (".png", ".jpg", ".jpeg")
 _STRAIGHT_ALPHA = "oiio:UnassociatedAlpha"
 
 
-def read_stored(path: str | os.PathLike[str]) -> np.ndarray:
-    """A file's values as they are stored, shape (H, W, 3 or 4): uint8, uint16 or float32."""
-    path = Path(path)
+class Header(NamedTuple):
+    size: tuple[int, int]  # The width and height, as stored
+    has_alpha: bool
+    orientation: int  # EXIF's, from 1 to 8; see `upright`
+    focal_35mm: int  # EXIF's focal length for a 35 mm film, or 0
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such image")
-    if path.suffix.lower() == ".png" and (data := path.read_bytes())[1:4] == b"PNG" and data.rfind(b"IEND") < 0:
-        raise ValueError(f"{path}: the image is truncated")  # Before libpng prints a complaint of its own
     hints = oiio.ImageSpec()
     hints.attribute(_STRAIGHT_ALPHA, 1)
     file = oiio.ImageInput.open(str(path), hints)
@@ -32,16 +39,46 @@ def read_stored(path: str | os.PathLike[str]) -> np.ndarray:
         raise ValueError(f"{path}: not a readable image ({' '.join(oiio.geterror().split())})")
     try:
         spec = file.spec()
-        if spec.width * spec.height > MAX_PIXELS:
+        if spec.width * spec.height * spec.depth > MAX_PIXELS:
             raise ValueError(f"{path}: has {spec.width}×{spec.height} pixels, and the limit is {MAX_PIXELS}")
+        yield file
+    finally:
+        file.close()
+
+
+def read_header(path: Path) -> Header:
+    """What a file says about its pixels, without reading them."""
+    with _opened(path) as file:
+        spec = file.spec()
+        turn, focal = spec.get_int_attribute("Orientation", 1), spec.get_int_attribute("Exif:FocalLengthIn35mmFilm", 0)
+        return Header((spec.width, spec.height), spec.nchannels not in (1, 3), turn if 1 <= turn <= 8 else 1, focal)
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """A view of (H, W, ...) stored pixels as an EXIF orientation shows them. From 5 on, it swaps H and W."""
+    pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def read_channels(path: Path) -> np.ndarray:
+    """A file's values as they are stored, shape (H, W, 1 to 4): uint8, uint16 or float32."""
+    is_png = path.suffix.lower() == ".png" and path.is_file() and (data := path.read_bytes())[1:4] == b"PNG"
+    if is_png and data.rfind(b"IEND") < 0:
+        raise ValueError(f"{path}: the image is truncated")  # Before libpng prints a complaint of its own
+    with _opened(path) as file:
+        spec = file.spec()
         stored = str(spec.format) if str(spec.format) in ("uint8", "uint16") else "float"
         pixels = file.read_image(0, 0, 0, min(spec.nchannels, 4), stored)
         if pixels is None or file.has_error:
             raise ValueError(f"{path}: the image is truncated or damaged ({' '.join(file.geterror().split())})")
-    finally:
-        file.close()
     if stored == "float" and not np.isfinite(pixels).all():
         raise ValueError(f"{path}: the image holds a NaN or an infinity")
+    return pixels
+
+
+def read_stored(path: str | os.PathLike[str]) -> np.ndarray:
+    """`read_channels`, with grey as three channels: shape (H, W, 3 or 4)."""
+    pixels = read_channels(Path(path))
     return pixels if pixels.shape[2] > 2 else pixels[..., [0, 0, 0, 1][: pixels.shape[2] + 2]]
 
 

@@ -68,6 +68,12 @@ def read_ply(path: Path) -> Iterator[Part]:
         )
 
 
+def read_ply_points(path: Path) -> np.ndarray:
+    """The positions of the vertices alone, shape (N, 3)."""
+    tables = _parse(path.read_bytes())[1].get("vertex")
+    return np.column_stack([tables[0][axis] for axis in "xyz"]).astype(np.float32) if tables else np.empty((0, 3))
+
+
 def _columns(table: np.ndarray, choices: list) -> np.ndarray | None:
     for names in choices:
         if set(names) <= set(table.dtype.names or ()):

@@ -1,0 +1,43 @@
+"""`wrender inspect`. It imports what it needs when it runs, so that `--help` is instant."""
+
+from pathlib import Path
+from typing import Literal
+
+
+def inspect(
+    data: Path,
+    /,
+    out: Path = Path("cameras.png"),
+    downscale: int = 1,
+    light: tuple[str, ...] = (),
+    masks: Literal["silhouette", "ignore"] | None = None,
+    poses: Path | None = None,
+) -> None:
+    """Say what a capture holds and how it is read, and draw its cameras.
+
+    Args:
+        data: A capture in any layout that fit reads.
+        out: The picture of the cameras.
+        downscale: Divide the photos' size by this.
+        light: Which of TensoIR's or OpenIllumination's lights to take the photos of, or all.
+        masks: Read mask files as the object's silhouette, or as pixels to ignore; by default as the layout has it.
+        poses: For a bare folder of photos, the folder that keeps their poses, such as the run's.
+    """
+    from wrender.datasets.layouts import MissingSplitError
+    from wrender.datasets.loading import load_dataset, log
+    from wrender.datasets.summary import describe, draw_cameras
+
+    splits, missing = {}, []
+    for split in "train", "val", "test":
+        log.disabled = True  # What it would say is among the notes.
+        try:
+            splits[split] = load_dataset(data, split, downscale, light=light, masks=masks, poses=poses)
+        except MissingSplitError as error:
+            missing.append(error)
+        finally:
+            log.disabled = False
+    if not splits:
+        raise missing[0]
+    print(describe(splits))
+    draw_cameras(splits, out)
+    print(f"Wrote {out}")
