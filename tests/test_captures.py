@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import struct
 import sys
@@ -323,6 +324,7 @@ HUGE = struct.pack("<Q", 2**40)
         (write_colmap, lambda x: shutil.rmtree(x / "images"), "none of the 10 poses has its photo"),
         (write_colmap, lambda x: patch(x / "sparse/0/images.bin", 0, HUGE), "images.bin: is truncated"),
         (write_colmap, lambda x: patch(x / "sparse/0/points3D.bin", 51, HUGE), "points3D.bin: is truncated"),
+        (write_colmap, lambda x: os.truncate(x / "sparse/0/cameras.bin", 70), "cameras.bin: is truncated"),
         (write_colmap, lambda x: patch(x / "sparse/0/cameras.bin", 16, HUGE), "width and height must be from 1"),
         (write_colmap, lambda x: patch(x / "sparse/0/cameras.bin", 12, b"\x63"), "not a readable COLMAP model"),
         (lambda x: x, lambda x: write_colmap(x, model="FOV", params=[30, 30, 12, 8, 0.1]), "FOV is not supported"),

@@ -81,7 +81,7 @@ def test_a_fit_too_large_for_memory_names_the_least_downscale_that_fits_and_read
     for downscale in 1, 3:
         with pytest.raises(ValueError, match=r"GB of memory, and 3.2 GB are free; --downscale 4 would fit"):
             wr.fit(stream(downscale), "ngp", steps=1)
-    assert streaming.PhotoStream(stream(4), 10).share < 1
+    assert sum(streaming.PhotoStream(stream(4), 10).most) == pytest.approx(streaming.MAX_KEPT, abs=20)
 
 
 def test_masks_that_do_not_suit_their_photos_are_refused(photos):

@@ -19,7 +19,7 @@ _PINHOLES = "SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "F
 _FISHEYES = "SIMPLE_FISHEYE", "FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE", "OPENCV_FISHEYE"
 _REQUIRED = "cameras", "images", "points3D"
 # Of a binary record: the bytes of its fixed start and, if a counted list follows, of each entry in that
-_RECORDS = {"cameras": (40, 0), "images": (64, 24), "points3D": (43, 8), "rigs": (8, 0), "frames": (68, 0)}
+_RECORDS = {"cameras": (40, 0), "images": (64, 24), "points3D": (43, 8), "rigs": (16, 0), "frames": (68, 0)}
 
 
 @contextmanager
@@ -54,7 +54,11 @@ def _check_counts(file: Path) -> None:
                     end = min(end + start, size)
                     end = (data.find(b"\0", end) + 1 or size) if file.stem == "images" else end  # Past its name
                     end += 8 + entry * int.from_bytes(data[end : end + 8], "little")
-    if end > size:
+    _check_length(file, end)
+
+
+def _check_length(file: Path, needed: int) -> None:
+    if needed > (size := file.stat().st_size):
         raise ValueError(f"{file}: is truncated or damaged, since it counts more records than its {size} bytes hold")
 
 
@@ -93,6 +97,8 @@ def _read_model(folder: Path) -> tuple[Any, bool]:
             model.read_binary(folder) if suffix == ".bin" else model.read_text(plain)
         except (ValueError, LookupError, RuntimeError, MemoryError) as error:
             raise ValueError(f"{folder}: not a readable COLMAP model ({' '.join(str(error).split())})") from None
+    if suffix == ".bin":  # Only now is it known how many parameters each camera has.
+        _check_length(folder / "cameras.bin", 8 + sum(24 + 8 * len(x.params) for x in model.cameras.values()))
     return model, suffix == ".txt"
 
 

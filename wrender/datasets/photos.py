@@ -1,5 +1,6 @@
 """Photos and masks, read from their files when they are asked for."""
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, overload
@@ -16,8 +17,11 @@ _STRIP = 2**17  # Pixels decoded at a time, which stay in the processor's cache
 
 
 def _pooled(image: Tensor, height: int, width: int) -> Tensor:
-    size = height, width
-    return image if image.shape[:2] == size else F.adaptive_avg_pool2d(image.permute(2, 0, 1), size).permute(1, 2, 0)
+    if image.shape[:2] == (height, width):
+        return image
+    if image.shape[0] % height or image.shape[1] % width:
+        return F.adaptive_avg_pool2d(image.permute(2, 0, 1), (height, width)).permute(1, 2, 0)
+    return image.unflatten(0, (height, -1)).mean(1).unflatten(1, (width, -1)).mean(2)  # The same, but faster
 
 
 def reduce(image: Tensor, camera: Camera) -> Tensor:
@@ -47,11 +51,12 @@ class Photo(NamedTuple):
     def image(self, camera: Camera) -> Tensor:
         """The whole photo at a camera's size. It is never held in floating point at a larger one."""
         height, width = self.stored.shape[:2]
-        step, narrowed = max(1, _STRIP // width), torch.empty(height, camera.width, 4, dtype=torch.float32)
-        for row in range(0, height, step):
-            strip = self.at(slice(row, row + step))
-            narrowed[row : row + step] = _pooled(strip, len(strip), camera.width)
-        return reduce(narrowed, camera)
+        rows = 1 if height % camera.height else height // camera.height  # That a strip can average by itself
+        smaller = torch.empty(height // rows, camera.width, 4, dtype=torch.float32)
+        step = max(1, _STRIP // (width * rows))
+        for index, part in enumerate(smaller.split(step)):
+            part[:] = _pooled(self.at(slice(index * step * rows, (index + 1) * step * rows)), *part.shape[:2])
+        return reduce(smaller, camera)
 
 
 def as_photo(stored: np.ndarray, camera: Camera) -> Tensor:
@@ -64,17 +69,14 @@ class ImageFile(NamedTuple):
     orientation: int = 1  # To apply, in EXIF's numbering
 
 
-def _read_mask(file: ImageFile) -> Tensor:
-    """(H, W) values from 0 to 1: the file's alpha if that varies, and else its brightest channel."""
+def _read_mask(file: ImageFile) -> np.ndarray:
+    """(H, W) values as they are stored: the file's alpha if that varies, and else its brightest channel."""
     stored = read_channels(file.path)
     channels = [stored[..., channel] for channel in range(stored.shape[2])]
     if len(channels) % 2 == 0 and np.ptp(alpha := channels.pop()) > 0:
         channels = [alpha]
-    values = np.ascontiguousarray(upright(np.maximum.reduce(channels), file.orientation))
-    if file.path.suffix.lower() in (".jpg", ".jpeg"):  # Its edges ring.
-        return torch.from_numpy(values > 127).float()
-    # A mask of labels holds only zeros and ones, whatever its type could hold.
-    return torch.from_numpy(values.astype(np.float32)) if values.max() == 1 else decode(values, raw=True).clamp(0, 1)
+    values = np.ascontiguousarray(upright(functools.reduce(np.maximum, channels), file.orientation))
+    return values > 127 if file.path.suffix.lower() in (".jpg", ".jpeg") else values  # A JPEG's edges ring.
 
 
 class PhotoFile(NamedTuple):
@@ -94,7 +96,10 @@ class PhotoFile(NamedTuple):
             raise ValueError(f"{self.file.path}: its size has changed since the dataset was loaded")
         if self.silhouette is None:
             return Photo(stored)
-        return Photo(stored, _pooled(_read_mask(self.silhouette)[..., None], *stored.shape[:2])[..., 0])
+        mask = _read_mask(self.silhouette)
+        # A mask of labels holds only zeros and ones, whatever its type could hold.
+        matte = torch.from_numpy(mask.astype(np.float32)) if mask.max() == 1 else decode(mask, raw=True)
+        return Photo(stored, _pooled(matte.clamp_(0, 1)[..., None], *stored.shape[:2])[..., 0])
 
     def image(self) -> Tensor:
         return self._read().image(self.camera)
@@ -106,8 +111,9 @@ class PhotoFile(NamedTuple):
     def valid(self) -> Tensor:
         """A reduced pixel is ignored if any part of it is."""
 
-        def touched(marked: Tensor) -> Tensor:
-            return reduce(marked[..., None].float(), self.camera)[..., 0] > 0
+        def touched(marked: np.ndarray) -> Tensor:
+            mask = torch.from_numpy(marked)
+            return mask if mask.shape == ignored.shape else reduce(mask[..., None].float(), self.camera)[..., 0] > 0
 
         ignored = torch.zeros(self.camera.height, self.camera.width, dtype=torch.bool)
         if self.drop is not None:

@@ -1,6 +1,5 @@
 """Every pixel of every photo, for a fit that assumes no silhouettes."""
 
-import math
 import zlib
 from typing import NamedTuple
 
@@ -29,17 +28,16 @@ class AllPixels:
 
     def __init__(self, data: Dataset, device: torch.device) -> None:
         cameras, stream = [camera.to("cpu", torch.float32) for camera in data.cameras], PhotoStream(data, 12)
-        most = [math.ceil(stream.share * camera.width * camera.height) for camera in cameras]
 
         def read(view: int) -> tuple[Tensor, Tensor]:
             width, height, valid = cameras[view].width, cameras[view].height, data.mask(view)
-            numbers = thinned(width * height, most[view], seed=view)
+            numbers = thinned(width * height, stream.most[view], seed=view)
             numbers = numbers if valid is None else numbers[valid.flatten()[numbers]]
             values = stored_pixels(data.photo(view), numbers % width, numbers // width)
             return numbers, values.clamp_(0, 1)  # A sigmoid reaches no further.
 
-        numbers = torch.empty(sum(most), dtype=torch.int32, device=device)  # Row by row, within each photo
-        values, starts = torch.empty(sum(most), 4, dtype=torch.float16, device=device), [0]
+        numbers = torch.empty(sum(stream.most), dtype=torch.int32, device=device)  # Row by row, within each photo
+        values, starts = torch.empty(len(numbers), 4, dtype=torch.float16, device=device), [0]
         for parts in stream.map(read):
             starts.append(starts[-1] + len(parts[0]))
             numbers[starts[-2] : starts[-1]], values[starts[-2] : starts[-1]] = parts

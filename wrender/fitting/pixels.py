@@ -1,6 +1,5 @@
 """The pixels that a fit trains on."""
 
-import math
 import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -79,23 +78,23 @@ class TrainingPixels:
     """
 
     def __init__(self, data: Dataset, device: torch.device, hull: Hull | None = None, everywhere: bool = False) -> None:
-        cameras, stream = [camera.to("cpu", torch.float32) for camera in data.cameras], PhotoStream(data, _KEPT_BYTES)
-        most = [math.ceil(stream.share * math.ceil(x.width / _TILE) * math.ceil(x.height / _TILE)) for x in cameras]
+        cameras = [camera.to("cpu", torch.float32) for camera in data.cameras]
+        stream = PhotoStream(data, _KEPT_BYTES, _TILE)
 
         def read(view: int) -> tuple[Silhouette, Tensor, Tensor, Tensor]:
             camera, photo, valid = cameras[view], data.photo(view), data.mask(view)
             alpha = photo.alpha()
             silhouette = Silhouette.whole(camera) if alpha is None else Silhouette.of(alpha, valid)
             starts = _tiles_to_keep(camera, None if everywhere else silhouette, valid)
-            starts = starts[thinned(len(starts), most[view], seed=view)]
+            starts = starts[thinned(len(starts), stream.most[view], seed=view)]
             pixels = _pixels_in(starts, camera, valid)
             x, y = (pixels - starts[:, None]).view(-1, 2).byte().unbind(1)
             values = stored_pixels(photo, *pixels.view(-1, 2).unbind(1))
             return silhouette, F.pad(starts, (1, 0), value=view), x * _TILE + y, values
 
         # Filled in place, since joining parts would hold them twice. What stays unused takes no memory.
-        tiles = torch.empty(sum(most), 3, dtype=torch.int32)  # The view, and the top left corner
-        places = torch.empty(sum(most) * _TILE**2, dtype=torch.uint8)  # Within the tile, column by column
+        tiles = torch.empty(sum(stream.most), 3, dtype=torch.int32)  # The view, and the top left corner
+        places = torch.empty(len(tiles) * _TILE**2, dtype=torch.uint8)  # Within the tile, column by column
         values, silhouettes, count = torch.empty(len(places), 4, dtype=torch.float16), [], 0
         for silhouette, *parts in stream.map(read):
             silhouettes.append(silhouette)

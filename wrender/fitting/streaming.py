@@ -38,14 +38,18 @@ def thinned(count: int, most: int, seed: int) -> Tensor:
 
 
 class PhotoStream:
-    """Refuses, before any photo is read, a fit that the memory cannot hold at `kept_bytes` for a kept pixel."""
+    """Refuses, before any photo is read, a fit that the memory cannot hold at `kept_bytes` for a kept pixel.
 
-    def __init__(self, data: Dataset, kept_bytes: float) -> None:
-        sizes = [camera.width * camera.height for camera in data.cameras]
+    Attributes:
+        most: For each photo, how many of its squares of side `tile` may be kept.
+    """
+
+    def __init__(self, data: Dataset, kept_bytes: float, tile: int = 1) -> None:
+        tiles = [math.ceil(camera.width / tile) * math.ceil(camera.height / tile) for camera in data.cameras]
+        sizes = [count * tile**2 for count in tiles]
         files = [math.prod(x.size) for x in data.images.files] if isinstance(data.images, FromFiles) else [0]
         total, largest, file_bytes, free = sum(sizes), max(sizes), _FILE_BYTES * max(files), available_bytes()
-        self.share = min(1.0, MAX_KEPT / total)  # Of each photo's pixels, the most that may be kept
-        self._count = len(data)
+        self.most = [math.ceil(count * min(1, MAX_KEPT / total)) for count in tiles]
 
         def needs(downscale: float) -> tuple[float, float]:
             """Throughout, and for each photo that is being read."""
@@ -66,7 +70,7 @@ class PhotoStream:
         """`read(view)` for each photo in turn, worked out in threads that stay only a little ahead."""
         with ThreadPoolExecutor(self._threads) as pool:
             waiting: deque[Future[Result]] = deque()
-            for view in range(self._count):
+            for view in range(len(self.most)):
                 waiting.append(pool.submit(read, view))
                 if len(waiting) > self._threads:
                     yield waiting.popleft().result()
