@@ -88,7 +88,7 @@ def test_each_layout_is_recognised_and_holds_out_every_eighth_photo(layout, tmp_
         each_frame(lambda _, x: {"file_path": unicodedata.normalize("NFD", x["file_path"])}),
         each_frame(lambda _, x: {"file_path": "C:\\Users\\me\\" + x["file_path"]}),
         each_frame(lambda _, x: {"transform_matrix": x["transform_matrix"][:3]}),
-        lambda x: x.update(w=24.0, h=16.0, k3=None),
+        lambda x: x.update(w=24.0, h=16.0),
         lambda x: x.update(distortion_params=[x.pop("k1"), x.pop("k2"), 0, 0, x.pop("p1"), x.pop("p2")]),
         lambda x: (each_frame(lambda *_: OPENCV)(x), x.update(fl_x=99, k1=0)),
         lambda x: (each_frame(lambda *_: {"fl_x": 99, "k1": 0})(x), x.update(camera_model="OPENCV")),
@@ -329,7 +329,7 @@ HUGE = struct.pack("<Q", 2**40)
         (write_colmap, lambda x: patch(x / "sparse/0/cameras.bin", 12, b"\x63"), "not a readable COLMAP model"),
         (lambda x: x, lambda x: write_colmap(x, model="FOV", params=[30, 30, 12, 8, 0.1]), "FOV is not supported"),
         (lambda x: x, lambda x: write_transforms(x, lambda c: c.update(w=1e9)), "frame 0: the width and height"),
-        (lambda x: x, lambda x: write_transforms(x, lambda c: c.update(k1="a")), "'k1' must be a finite number"),
+        (lambda x: x, lambda x: write_transforms(x, lambda c: c.update(cx=None)), "'cx' must be a finite number"),
         (lambda x: x, lambda x: write_transforms(x, lambda c: c.update(latlong=True)), "'latlong' is not supported"),
         (write_transforms, lambda x: save(x / "images" / NAMES[1], PIXELS[1, :8]), "24×8 pixels, but .* 24×16"),
         (lambda x: x, write_photos, "photos but no poses"),
@@ -355,3 +355,5 @@ def test_inspect_says_what_was_found_and_draws_both_splits(tmp_path, capsys):
     assert {"Layout: COLMAP binary", "Photos: 8 train, 2 test", "Sizes: 24×16", "Points: 1"} <= set(said)
     red, _, blue = np.array(Image.open(tmp_path / "cameras.png"))[:, :500, :3].astype(int).T
     assert (blue - red > 50).sum() > (red - blue > 50).sum() > 50
+    with pytest.raises(ValueError, match="among the photos"):
+        inspect(tmp_path / "data", out=tmp_path / "data/images/cameras.png")

@@ -107,7 +107,8 @@ def test_fit_keeps_an_existing_run_unless_told_otherwise(wrender, runs, data, tm
 def test_bad_input_gives_one_line_and_a_failure(fault, runs, data, blender_folder, tmp_path):
     culprit, words = blender_folder / "train" / "r_7.png", ["fit", blender_folder]
     if fault == "missing":
-        culprit.unlink()
+        culprit.parent.rename(tmp_path / "elsewhere")  # Were only some photos absent, they would be skipped.
+        culprit = culprit.with_name("r_0")
     elif fault == "truncated":
         culprit.write_bytes(culprit.read_bytes()[:900])
     else:

@@ -39,5 +39,7 @@ def inspect(
     if not splits:
         raise missing[0]
     print(describe(splits))
+    if any(out.parent.resolve() == photos.paths[0].parent.resolve() for photos in splits.values()):
+        raise ValueError(f"{out}: would lie among the photos, and be taken for one; choose another --out")
     draw_cameras(splits, out)
     print(f"Wrote {out}")

@@ -25,7 +25,7 @@ POSES_FOLDER = "poses"
 _RECORD = "photos.json"  # Each photo's name and number of bytes. It is written last, so it marks a complete model.
 _LONGEST_SIDE = 1600  # Of the copies in which features are found
 _EXHAUSTIVE = 60  # More photos than this are matched only with those near them in the order of their names.
-_LEAST_PHOTOS, _MAX_THREADS = 3, 8  # Each thread that finds features takes about 0.5 GB.
+_LEAST_PHOTOS, _MAX_THREADS = 3, 8  # Each thread that finds features holds a photo's whole pyramid.
 
 
 def _stage(photo: Path, index: int, folder: Path) -> tuple[str, tuple[int, int]]:

@@ -66,25 +66,20 @@ def _time(entry: Any) -> float:
     return number("time", entry)
 
 
-def _given(entry: Any) -> dict[str, Any]:
-    if not isinstance(entry, dict):
-        raise ValueError(f"must be a JSON object, but is {entry!r}")
-    return {key: value for key, value in entry.items() if value is not None}
-
-
 def _frames(file: Path, content: dict[str, Any], top_wins: bool) -> list[Frame]:
     with blaming(file):
         if not isinstance(entries := content["frames"], list):
             raise ValueError("'frames' must be a list with at least one frame")
         check_count(len(entries))
     frames, timed = [], any(isinstance(entry, dict) and "time" in entry for entry in entries)
-    for index, written in enumerate(entries):
+    for index, entry in enumerate(entries):
         with blaming(f"{file}, frame {index}"):
-            entry = _given(written)
+            if not isinstance(entry, dict):
+                raise ValueError(f"must be a JSON object, but is {entry!r}")
             path, to_world = listed_path(file.parent, entry["file_path"]), pose(entry["transform_matrix"])
             calibration = _calibration([content, entry] if top_wins else [entry, content])
             keep = listed_path(file.parent, entry["mask_path"]) if entry.get("mask_path") else None
-            frames.append(Frame(path, to_world, calibration, _time(written["time"]) if timed else 0.0, keep=keep))
+            frames.append(Frame(path, to_world, calibration, _time(entry["time"]) if timed else 0.0, keep=keep))
     return frames
 
 
@@ -93,7 +88,7 @@ def _named_split(file: Path, content: dict[str, Any], frames: list[Frame], split
     lists, known = {}, {frame.path for frame in frames}
     for name in _SPLITS:
         with blaming(f"{file}, '{name}_filenames'"):
-            lists[name] = {listed_path(file.parent, entry) for entry in content.get(f"{name}_filenames", [])}
+            lists[name] = {listed_path(file.parent, entry) for entry in content.get(f"{name}_filenames") or []}
             if unposed := lists[name] - known:
                 raise ValueError(f"{min(unposed)} is not among the frames")
     rest = known.difference(*lists.values())
@@ -115,7 +110,7 @@ def _points(file: Path, content: dict[str, Any]) -> Tensor | None:
 
 def read_transforms(file: Path, split: str, *, is_split: bool) -> Capture:
     """A `transforms.json` or, if it `is_split`, a `transforms_<split>.json`."""
-    content = _given(read_json(file))
+    content = read_json(file)
     nerfstudio = not _NERFSTUDIO_KEYS.isdisjoint(content)
     layout = "nerfstudio" if nerfstudio else "Blender-Synthetic" if is_split else "instant-ngp"
     frames = _frames(file, content, top_wins=nerfstudio)

@@ -1,5 +1,6 @@
 """Image files. Tensors are linear with premultiplied alpha; PNG and JPEG files are sRGB with straight alpha."""
 
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,11 @@ class Header(NamedTuple):
 def _opened(path: Path) -> Iterator[Any]:
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such image")
+    with path.open("rb") as opened:
+        if opened.read(4) == b"\x89PNG":
+            with mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                if data.rfind(b"IEND") < 0:
+                    raise ValueError(f"{path}: the image is truncated")  # Before libpng prints a complaint of its own
     hints = oiio.ImageSpec()
     hints.attribute(_STRAIGHT_ALPHA, 1)
     file = oiio.ImageInput.open(str(path), hints)
@@ -62,9 +68,6 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 def read_channels(path: Path) -> np.ndarray:
     """A file's values as they are stored, shape (H, W, 1 to 4): uint8, uint16 or float32."""
-    is_png = path.suffix.lower() == ".png" and path.is_file() and (data := path.read_bytes())[1:4] == b"PNG"
-    if is_png and data.rfind(b"IEND") < 0:
-        raise ValueError(f"{path}: the image is truncated")  # Before libpng prints a complaint of its own
     with _opened(path) as file:
         spec = file.spec()
         stored = str(spec.format) if str(spec.format) in ("uint8", "uint16") else "float"
