@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.ndimage import distance_transform_edt
@@ -40,7 +41,9 @@ class Silhouette(NamedTuple):
         covered = alpha > _COVERED if valid is None else (alpha > _COVERED) | ~valid
         if not covered.any():
             return Silhouette(torch.full((1, 1), math.inf), max(alpha.shape), 0, False)
-        size = max(int(filled[-1] - filled[0]) + 1 for filled in (covered.numpy().any(x).nonzero()[0] for x in (0, 1)))
+        size = max(
+            int(filled[-1] - filled[0]) + 1 for filled in (np.flatnonzero(covered.numpy().any(x)) for x in (0, 1))
+        )
         block = math.ceil(max(size / _BLOCKS, max(alpha.shape) / _MAX_BLOCKS))
         empty = F.max_pool2d(covered[None].float(), block, ceil_mode=True)[0] == 0
         gaps = torch.from_numpy(distance_transform_edt(empty.numpy())).float() * block
