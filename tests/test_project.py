@@ -14,7 +14,8 @@ import wrender
 from wrender import kernels as kernel_package
 from wrender.ops._bridge import kernels
 
-LAYERS = ["kernels", "ops", "nerf", "io", "model", "transport", "datasets", "fitting", "evaluation", "scenes", "cli"]
+LAYERS = ["kernels", "ops", "nerf", "io", "model", "transport", "datasets", "fitting", "evaluation"]
+LAYERS += ["viewing", "export", "scenes", "cli"]
 ROOT = Path(wrender.__file__).parent
 
 

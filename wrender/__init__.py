@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from wrender.evaluation.derivatives import derivative_images
     from wrender.evaluation.gradients import check_gradients
     from wrender.evaluation.scoring import evaluate
+    from wrender.export.asset import export_glb
     from wrender.fitting.fit import fit
     from wrender.io.images import read_image, write_image
     from wrender.model.camera import Camera, Rays, orbit
@@ -38,6 +39,7 @@ __all__ = [
     "check_gradients",
     "derivative_images",
     "evaluate",
+    "export_glb",
     "fit",
     "load",
     "load_dataset",
@@ -57,6 +59,7 @@ _HOMES = {
     "evaluation.derivatives": ["derivative_images"],
     "evaluation.gradients": ["check_gradients"],
     "evaluation.scoring": ["evaluate"],
+    "export.asset": ["export_glb"],
     "fitting.fit": ["fit"],
     "io.images": ["read_image", "write_image"],
     "model.camera": ["Camera", "Rays", "orbit"],

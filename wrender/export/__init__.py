@@ -1,0 +1,1 @@
+"""Turn a fit into a textured mesh that other programs open."""

@@ -1,0 +1,92 @@
+"""`export_glb`: from a scene to a GLB, with its light beside it."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from wrender.export.atlas import unwrap
+from wrender.export.baking import bake
+from wrender.export.glb import Part, encode_glb
+from wrender.export.surface import extract, from_box, simplify
+from wrender.io.atomic import replacing
+from wrender.io.images import write_image
+from wrender.model.grids import extent
+from wrender.model.lights import EnvMap
+from wrender.model.materials import Medium
+from wrender.model.volume import Volume
+from wrender.transport.rendering import _check_count
+from wrender.transport.scene import Scene
+from wrender.viewing.upright import resampled
+
+
+class Exported(NamedTuple):
+    mesh: Path
+    light: Path | None  # If the scene has materials and an environment map
+    triangles: int
+
+
+def _subjects(scene: Scene) -> list[Volume]:
+    """The soft surfaces or, if nothing scatters, the glows."""
+    if not isinstance(scene, Scene):
+        raise TypeError(f"scene must be a Scene, not {type(scene).__name__}")
+    volumes = []
+    for index, member in enumerate(scene.objects):
+        if not isinstance(member, Volume) or isinstance(member.material, Medium):
+            kind = type(member.material if isinstance(member, Volume) else member).__name__
+            raise ValueError(f"objects[{index}] is a {kind}; only flash-cache and ngp fits and solid volumes export")
+        if (member.material is not None) == scene.has_materials:
+            volumes.append(member)
+    if not volumes:
+        raise ValueError("the scene is empty")
+    return volumes
+
+
+def _part(volume: Volume, like: torch.Tensor, triangles: int, texture_size: int, resolution: int) -> Part:
+    field = volume.field(like)
+    detailed = extract(volume, field, resolution)
+    atlas = unwrap(simplify(detailed, triangles), texture_size)
+    textures = bake(volume, field, detailed, atlas, texture_size, 1 / resolution)
+    centre = (atlas.vertices.amin(0) + atlas.vertices.amax(0)) / 2
+    atlas = atlas._replace(vertices=(atlas.vertices - centre) * extent(volume.bounds))
+    return Part(atlas, from_box(centre, volume.bounds), textures)
+
+
+@torch.no_grad()
+def export_glb(
+    scene: Scene,
+    path: str | os.PathLike[str],
+    *,
+    triangles: int = 60_000,
+    texture_size: int = 2048,
+    resolution: int = 384,
+) -> Exported:
+    """Write a fit as a textured mesh, and its light as NAME.light.exr beside it. Needs the `export` extra.
+
+    A scene with materials gets albedo, metallic-roughness and normal textures. One that only glows gets its colour as
+    an unlit texture. Positions are the scene's own, with (x, y, z) stored as (x, z, -y), since glTF has +y up.
+
+    Args:
+        scene: A "flash-cache" or "ngp" fit, or other volumes with a surface.
+        path: The file, ending in .glb.
+        triangles: About how many each volume is simplified to.
+        texture_size: Texels a side.
+        resolution: Cells along the longest side of the lattice on which the surface is found.
+    """
+    path = Path(path)
+    if path.suffix.lower() != ".glb":
+        raise ValueError(f"{path}: the name must end in .glb")
+    _check_count("triangles", triangles, 100, 2**22)
+    _check_count("texture_size", texture_size, 64, 8192)
+    _check_count("resolution", resolution, 16, 768)
+    volumes = _subjects(scene)
+    skies = [light for light in scene.lights if isinstance(light, EnvMap) and scene.has_materials]
+    light = path.with_suffix(".light.exr") if skies else None
+    with replacing(path) as temporary:
+        parts = [_part(volume, scene.blank(), triangles, texture_size, resolution) for volume in volumes]
+        temporary.write_bytes(encode_glb(parts))
+        if light is not None:
+            as_it_is = len(skies) == 1 and skies[0].rotation_deg == 0
+            write_image(light, skies[0].texels if as_it_is else resampled(skies, torch.eye(3)).texels)
+    return Exported(path, light, sum(len(part.atlas.faces) for part in parts))

@@ -1,0 +1,1 @@
+"""Look at a scene: its up axis, camera files and the viewer."""
