@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tyro
 
-from wrender.cli import commands
+from wrender.cli import commands, outputs
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,8 +15,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             {
                 "demo": commands.demo,
                 "fit": commands.fit,
-                "render": commands.render,
-                "relight": commands.relight,
+                "render": outputs.render,
+                "relight": outputs.relight,
+                "view": outputs.view,
+                "export": outputs.export,
                 "eval": commands.evaluate,
                 "gradcheck": commands.gradcheck,
             },
@@ -25,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             args=arguments,
             config=(tyro.conf.FlagCreatePairsOff,),
         )
-    except (ValueError, OSError, FloatingPointError) as error:
+    except (ValueError, OSError, FloatingPointError, ModuleNotFoundError) as error:
         print(f"wrender: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -1,50 +1,16 @@
-"""The subcommands and their options. Each imports what it needs when it runs, so that `--help` is instant."""
+"""The subcommands that fit and check. Each imports what it needs when it runs, so that `--help` is instant."""
 
 import json
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated, Literal
-
-import tyro
+from typing import Literal
 
 from wrender.model.nerf_options import NeRFFitOptions
 from wrender.model.options import FlashCacheOptions
 
-Layer = Literal["color", "depth", "normal", "albedo", "roughness", "metallic"]
 Split = Literal["train", "val", "test"]
-
-
-@dataclass(frozen=True)
-class Shots:
-    """Which pictures to make."""
-
-    data: Path | None = None
-    """Follow this dataset's cameras instead of an orbit."""
-    split: Split = "test"
-    """Of the dataset."""
-    downscale: int = 1
-    """Divide the size of the dataset's pictures by this."""
-    frames: int | None = None
-    """Pictures on the orbit (default 8), or how many of the dataset's cameras to follow (default all)."""
-    size: int = 400
-    """Pixels a side, on the orbit."""
-    elevation: float = 30
-    """Of the orbit, in degrees."""
-    spp: int | None = None
-    """Samples a pixel (default 64, or one ray for an ngp or nerf fit)."""
-    bounces: int = 8
-    """How often light may scatter; 1 is direct light only."""
-    format: Literal["png", "exr"] = "png"
-    """PNG is 8-bit sRGB; EXR keeps linear values."""
-    seed: int = 0
-    """For the samples."""
-    time: float | None = None
-    """At which a temporal NeRF is shown (default each of the dataset's frames' own, or 0)."""
-
-
-_Shots = Annotated[Shots, tyro.conf.arg(name="")]
-_SHOTS, _FLASH_CACHE, _NERF = Shots(), FlashCacheOptions(), NeRFFitOptions()
+_FLASH_CACHE, _NERF = FlashCacheOptions(), NeRFFitOptions()
 
 
 def demo(out: Path = Path("wrender-demo"), minutes: float = 1.6, size: int = 200, device: str | None = None) -> None:
@@ -73,6 +39,7 @@ def fit(
     device: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    tensorboard: bool = False,
     flash_cache: FlashCacheOptions = _FLASH_CACHE,
     nerf: NeRFFitOptions = _NERF,
 ) -> None:
@@ -89,6 +56,7 @@ def fit(
         device: cpu or cuda; by default CUDA where there is one.
         resume: Continue the run in the folder.
         overwrite: Replace the run in the folder.
+        tensorboard: Log to the run's tensorboard folder, which needs the tensorboard extra.
         flash_cache: For --method flash-cache.
         nerf: For --method nerf.
     """
@@ -103,63 +71,12 @@ def fit(
             if method != owner:
                 raise ValueError(f"--{owner} options need --method {owner}, but the method is {method}")
             options = asdict(given)
-    RunFolder(out, resume, overwrite)  # Refuses before the photos are read.
+    options["tensorboard"] = tensorboard
+    RunFolder(out, resume, overwrite, tensorboard)  # Refuses before the photos are read.
     photos = load_dataset(data, downscale=downscale)
     photos = replace(photos, load_seconds=time.monotonic() - started)
     fit(photos, method, minutes, steps, seed, device=device, out=out, resume=resume, overwrite=overwrite, **options)
     print(f"Wrote the scene and its previews to {out}")
-
-
-def render(
-    run: Path, /, out: Path, layers: tuple[Layer, ...] = (), device: str | None = None, shots: _Shots = _SHOTS
-) -> None:
-    """Render a fit's colour, depth, normals and materials, under its own light and with a transparent background.
-
-    Args:
-        run: A run folder or a scene file.
-        out: The folder for the pictures.
-        layers: What to write; by default all that the scene has.
-        device: cpu or cuda; by default CUDA where there is one.
-    """
-    from wrender.cli.pictures import layers_of, write_pictures
-    from wrender.transport.scene import load
-
-    scene = load(run, device)
-    if missing := [layer for layer in layers if layer not in layers_of(scene)]:
-        raise ValueError(f"{run}: the scene has no materials, and so no {missing[0]}; fit it with --method flash-cache")
-    write_pictures(scene, shots, out, layers or layers_of(scene), transparent=True)
-
-
-def relight(
-    run: Path,
-    /,
-    env: Path,
-    out: Path,
-    rotate: float = 0.0,
-    albedo_scale: tuple[float, float, float] = (1.0, 1.0, 1.0),
-    transparent: bool = False,
-    device: str | None = None,
-    shots: _Shots = _SHOTS,
-) -> None:
-    """Path trace a flash-cache fit under a new light.
-
-    Args:
-        run: A run folder or a scene file.
-        env: A latitude-longitude map, .exr or .hdr.
-        out: The folder for the pictures.
-        rotate: Turn the map anticlockwise about +z, in degrees.
-        albedo_scale: Multiply the red, green and blue albedo.
-        transparent: Leave the map out of the background.
-        device: cpu or cuda; by default CUDA where there is one.
-    """
-    from wrender.cli.pictures import write_pictures
-    from wrender.model.lights import EnvMap
-    from wrender.transport.scene import load
-
-    scene, light = load(run, device), EnvMap.load(env, rotate)
-    if not scene.has_materials:
-        raise ValueError(f"{run}: the scene has no materials, so it cannot be relit; fit it with --method flash-cache")
-    write_pictures(scene.relit([light], albedo_scale), shots, out, ["color"], transparent)
 
 
 def evaluate(

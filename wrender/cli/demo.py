@@ -9,7 +9,8 @@ from tqdm import tqdm
 from wrender import scenes
 from wrender.fitting.fit import fit
 from wrender.fitting.schedule import Schedule
-from wrender.io.sheets import write_animation, write_sheet
+from wrender.io.sheets import write_sheet
+from wrender.io.video import write_video
 from wrender.model.camera import Camera, orbit
 from wrender.ops._checks import choose_device
 from wrender.transport.rendering import render
@@ -49,5 +50,5 @@ def run_demo(out: Path, minutes: float, size: int, device: str | None) -> None:
         for camera in _views(_TURNTABLE_FRAMES, size):
             frames.append(render(relit, camera, _TURNTABLE_SPP, seed=0, background=0).shown("color"))
             bar.update()
-        write_animation(out / "turntable.gif", frames, seconds_per_frame=0.12)
+        write_video(out / "turntable.gif", frames, fps=1 / 0.12)
     print(f"Wrote {out / 'contact_sheet.png'}, {out / 'turntable.gif'} and the run {out / 'demo-run'}")

@@ -45,9 +45,8 @@ def _subjects(scene: Scene) -> list[Volume]:
 
 def _part(volume: Volume, like: torch.Tensor, triangles: int, texture_size: int, resolution: int) -> Part:
     field = volume.field(like)
-    detailed = extract(volume, field, resolution)
-    atlas = unwrap(simplify(detailed, triangles), texture_size)
-    textures = bake(volume, field, detailed, atlas, texture_size, 1 / resolution)
+    atlas = unwrap(simplify(extract(volume, field, resolution), triangles), texture_size)
+    textures = bake(volume, field, atlas, texture_size, resolution)
     centre = (atlas.vertices.amin(0) + atlas.vertices.amax(0)) / 2
     atlas = atlas._replace(vertices=(atlas.vertices - centre) * extent(volume.bounds))
     return Part(atlas, from_box(centre, volume.bounds), textures)

@@ -38,7 +38,9 @@ def _around_vertices(mesh: Triangles, values: Tensor) -> Tensor:
     corners = mesh.vertices[mesh.faces]
     ahead, behind = (F.normalize(corners.roll(shift, 1) - corners, dim=2) for shift in (1, -1))
     weighed = torch.linalg.vecdot(ahead, behind).clamp(-1, 1).acos()[..., None] * values[:, None]
-    return values.new_zeros(len(mesh.vertices), values.shape[1]).index_add(0, mesh.faces.flatten(), weighed.flatten(0, 1))
+    return values.new_zeros(len(mesh.vertices), values.shape[1]).index_add(
+        0, mesh.faces.flatten(), weighed.flatten(0, 1)
+    )
 
 
 def _tangents(mesh: Triangles, uv: Tensor, normals: Tensor) -> Tensor:

@@ -10,15 +10,17 @@ from torch import Tensor
 
 from wrender import ops
 from wrender.export.atlas import Atlas
-from wrender.export.surface import POINTS_AT_ONCE, Triangles, from_box, unit
+from wrender.export.surface import POINTS_AT_ONCE, from_box, unit
 from wrender.io.color import to_srgb
 from wrender.model.grids import extent
 from wrender.model.materials import CHANNELS, Finish
+from wrender.model.radiance import SHELL_DEPTH
 from wrender.model.values import evaluate
 from wrender.model.volume import Volume
 from wrender.transport.rendering import render
 from wrender.transport.scene import Scene
 
+_ABOVE, _BELOW = 1.5, 8  # How far from the mesh the look is sought, in cells of the lattice
 _LEAST_RISE = 0.2  # The z of a normal in tangent space. Renderers turn black below zero.
 
 
@@ -34,12 +36,13 @@ def _texels(atlas: Atlas, size: int) -> Iterator[tuple[Tensor, Tensor]]:
             yield numbers[covered], a + weights[:, :1] * (b - a) + weights[:, 1:] * (c - a)
 
 
-def _onto(tree: ops.TriangleTree, positions: Tensor, normals: Tensor, reach: float) -> Tensor:
-    """Move points along their normals to the nearest face within reach, if there is one."""
-    above = ops.cast_rays(tree, positions, normals, far=reach).distances
-    below = ops.cast_rays(tree, positions, -normals, far=above).distances
-    shift = torch.where(below < above, -below, above)
-    return positions + shift.where(shift.abs() < 0.99 * reach, 0)[:, None] * normals
+def _ray_ends(field: ops.DensityField, positions: Tensor, normals: Tensor, cell: float) -> Tensor:
+    """Where rays end on average that come down the normals, since only there has a fit learned its look."""
+    samples = ops.march(field, positions + _ABOVE * cell * normals, -normals, max_depth=SHELL_DEPTH)
+    weights = ops.volume_weights(samples.density, samples.lengths, samples.offsets)
+    weights = weights * (samples.distances < (_ABOVE + _BELOW) * cell + field.step)
+    stopped, travelled = (ops.accumulate(weights, x, samples.offsets) for x in (None, samples.distances))
+    return positions + torch.where(stopped > 0.1, _ABOVE * cell - travelled / stopped, 0)[:, None] * normals
 
 
 def _finish(volume: Volume, positions: Tensor) -> Finish:
@@ -80,18 +83,19 @@ def _unlit(volume: Volume, positions: Tensor, normals: Tensor, distance: float) 
     return {"color": to_srgb(out.rgb + rest)}
 
 
-def bake(
-    volume: Volume, field: ops.DensityField, detailed: Triangles, atlas: Atlas, size: int, cell: float
-) -> dict[str, np.ndarray]:
-    """8-bit textures of the look on the `detailed` surface, whose lattice had this `cell`, in box coordinates."""
-    tree, numbers, parts = ops.triangle_tree(*detailed), [], []
+def bake(volume: Volume, field: ops.DensityField, atlas: Atlas, size: int, resolution: int) -> dict[str, np.ndarray]:
+    """8-bit textures for an atlas in box coordinates, whose surface was found at this `resolution`."""
+    numbers, parts, cell = [], [], extent(volume.bounds) / resolution
     for covered, attributes in _texels(atlas, size):
-        normals = F.normalize(attributes[:, 3:6], dim=1)
-        positions = from_box(_onto(tree, attributes[:, :3], normals, 3 * cell), volume.bounds).to(field.table)
+        positions, frames = (
+            from_box(attributes[:, :3], volume.bounds).to(field.table),
+            attributes[:, 3:].to(field.table),
+        )
+        normals = unit(frames[:, :3], frames.new_tensor([0, 0, 1]))
         if volume.material is None:
-            values = _unlit(volume, positions, normals.to(positions), 2 * cell * extent(volume.bounds))
+            values = _unlit(volume, positions, normals, _ABOVE * cell)
         else:
-            values = _lit(volume, field, positions, attributes[:, 3:].to(positions))
+            values = _lit(volume, field, _ray_ends(field, positions, normals, cell), frames)
         numbers.append(covered)
         parts.append({name: (255 * x.clamp(0, 1)).round().byte().cpu().numpy() for name, x in values.items()})
 

@@ -19,6 +19,7 @@ from wrender.ops.density import Bounds
 
 POINTS_AT_ONCE = 2**16
 _PROBES = 2**16
+_OUTLINE_WEIGHT = 0.75  # Measured: renders of the mesh are then closest to those of the fit.
 _LOG_RANGE = 8.0  # Around the surface's density. Beyond it a lattice point is simply inside or outside.
 _FLOATER_SIDE, _FLOATER_SHARE = 1 / 50, 0.01  # Of the box's longest side, and of the largest part's volume
 _PORE_CELLS, _CREASE_CELLS = 3, 2  # An opening narrower than the first is kept only as deep as the second.
@@ -54,7 +55,11 @@ def _log_density(volume: Volume, positions: Tensor) -> Tensor:
 
 
 def _surface_level(volume: Volume, field: ops.DensityField) -> float:
-    """The median log density at which rays from all sides end. It depends on how sharp the surface is."""
+    """The log density at which a hard surface best stands in for the soft one, found with rays from all sides.
+
+    A ray that grazes a soft surface ends further out than one that meets it head-on. So the level lies between the
+    median at which rays end, and that at which the outline covers as much as the volume's.
+    """
     indices = torch.arange(_PROBES, device=field.table.device)
     u, (low, high) = ops.sobol(indices[0], indices, 7, 0, field.table.dtype), field.table.new_tensor(volume.bounds)
     directions = F.normalize(u[:, 3:6] - 0.5, dim=1)
@@ -63,7 +68,12 @@ def _surface_level(volume: Volume, field: ops.DensityField) -> float:
     ends = (origins + distances[:, None] * directions)[distances.isfinite()]
     if len(ends) == 0:
         raise ValueError("the scene has no surface to export: no part of it stops half of the light")
-    return float(_log_density(volume, ends).median())
+    ending = float(_log_density(volume, ends).median())
+
+    samples = ops.march(field, origins, directions, jitter=u[:, 6])
+    peaks = u.new_zeros(_PROBES).scatter_reduce(0, samples.rays, samples.density, "amax")
+    outline = float(peaks.topk(len(ends)).values[-1].log())
+    return ending + _OUTLINE_WEIGHT * min(outline - ending, 0)
 
 
 def _insideness(volume: Volume, field: ops.DensityField, cells: tuple[int, ...]) -> np.ndarray:
@@ -115,7 +125,9 @@ def extract(volume: Volume, field: ops.DensityField, resolution: int) -> Triangl
     _fill_hidden(values)
     vertices, faces, *_ = marching_cubes(values, 0.0, gradient_direction="ascent")
     spacing = np.diff(volume.bounds, axis=0)[0] / extent(volume.bounds) / cells
-    return Triangles(torch.from_numpy((vertices + 0.5 - _BORDER) * spacing).float(), torch.from_numpy(faces.astype(np.int64)))
+    return Triangles(
+        torch.from_numpy((vertices + 0.5 - _BORDER) * spacing).float(), torch.from_numpy(faces.astype(np.int64))
+    )
 
 
 def simplify(mesh: Triangles, count: int) -> Triangles:

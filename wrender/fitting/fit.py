@@ -74,6 +74,7 @@ def fit(
     resume: bool = False,
     overwrite: bool = False,
     progress: bool = True,
+    tensorboard: bool = False,
     **options: Any,
 ) -> Scene:
     """Recover a scene from photos whose alpha is the object's silhouette.
@@ -91,6 +92,7 @@ def fit(
         resume: Continue the run in `out`, with what is left of its budget or of a new one.
         overwrite: Replace the run in `out`.
         progress: Show a progress bar.
+        tensorboard: Log to the folder `tensorboard` in `out`, which needs the extra of that name.
         options: For "nerf", those of `NeRFFitOptions`, such as `width=64` or `temporal=True`. For "flash-cache",
             those of `FlashCacheOptions`, such as `lobes=8`.
     """
@@ -103,10 +105,10 @@ def fit(
     if options and chosen.options is None:
         raise TypeError(f"{next(iter(options))} is not an option of method {method}")
     settings = {} if chosen.options is None else {"options": chosen.options.of(options)}
-    if resume and out is None:
-        raise ValueError("resume needs the run folder, as out")
+    if (resume or tensorboard) and out is None:
+        raise ValueError(f"{'resume' if resume else 'tensorboard'} needs the run folder, as out")
     budget = None if minutes is None and steps is None else Schedule.of(minutes, steps)
-    folder = None if out is None else RunFolder(out, resume, overwrite)
+    folder = None if out is None else RunFolder(out, resume, overwrite, tensorboard)
     device = choose_device(device)
 
     cuda = [device] if device.type == "cuda" else []

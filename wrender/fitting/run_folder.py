@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from wrender.datasets.dataset import Dataset, reduce
+from wrender.fitting.board import Board
 from wrender.io.archive import read_archive, write_archive
-from wrender.io.atomic import replacing
+from wrender.io.atomic import remove_partial, replacing
 from wrender.io.color import over_white
 from wrender.io.images import write_image
 from wrender.io.sheets import write_sheet
@@ -23,9 +24,10 @@ _PREVIEW_SPP = 8
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str], resume: bool, overwrite: bool) -> None:
+    def __init__(self, path: str | os.PathLike[str], resume: bool, overwrite: bool, tensorboard: bool = False) -> None:
         """Check, without changing anything, that the fit may use this folder."""
         self.path = Path(path)
+        self.board = Board(self.path / "tensorboard", tensorboard)
         if resume and overwrite:
             raise ValueError("choose resume or overwrite, not both")
         if self.path.exists() and not self.path.is_dir():
@@ -37,13 +39,16 @@ class RunFolder:
             raise FileExistsError(f"{path}: already holds a run; use --resume or --overwrite, or another folder")
 
     def _files(self) -> list[Path]:
-        names = SCENE_FILE, CHECKPOINT_FILE, "light.exr", "loss.png", "previews/step_*.png"
+        """The checkpoint comes last, so that a run whose removal is cut short can still be resumed."""
+        names = "light.exr", "loss.png", "previews/step_*.png", SCENE_FILE, CHECKPOINT_FILE
         return [path for name in names for path in self.path.glob(name)]
 
     def begin(self) -> None:
-        """Remove an earlier run's files, and no others."""
+        """Remove an earlier run's files and the writes that a kill cut short, and nothing else."""
         self.path.mkdir(parents=True, exist_ok=True)
-        for path in [] if self.resuming else self._files():
+        for folder in self.path, self.path / "previews":
+            remove_partial(folder)
+        for path in [] if self.resuming else self.board.files() + self._files():
             path.unlink()
 
     def read_checkpoint(self) -> tuple[Any, dict[str, Tensor]]:
@@ -67,6 +72,7 @@ class RunFolder:
         names = ("color", "normal", "albedo", "roughness", "metallic")[: 5 if scene.has_materials else 2]
         pictures.update({name: out.shown(name) for name in names})
         write_sheet(self.path / "previews" / f"step_{step:07}.png", [list(pictures.values())], list(pictures))
+        self.board.pictures(step, pictures)
         self._write_curve(history)
         if scene.lights and isinstance(light := scene.lights[0], EnvMap):
             write_image(self.path / "light.exr", light.texels)

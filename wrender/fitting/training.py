@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -69,6 +69,7 @@ class Trainer:
         self._origin = started - schedule.seconds
         self._generator = generator_of(device)
         self._saving_seconds = 1.0 if folder else 0.0
+        self._checkpointed = time.monotonic()
 
     def train(self, stage: Stage, end: float, bar: tqdm, saved: dict[str, Tensor] | None = None) -> None:
         """Train until this share of the budget is spent, starting from a checkpoint's tensors if they are given."""
@@ -85,9 +86,13 @@ class Trainer:
         bar.set_description(stage.title)
 
         errors: list[Tensor] = []
-        reported = checkpointed = time.monotonic()
-        with _deferred_interrupt(self.folder is not None) as interrupted:
+        reported, first_step = time.monotonic(), schedule.steps + 1
+        logging = nullcontext() if self.folder is None else self.folder.board.open(first_step)
+        with logging, _deferred_interrupt(self.folder is not None) as interrupted:
+            if schedule.progress == 1:  # A kill may have come between the stage's last checkpoint and its pictures.
+                self._draw(stage)
             while schedule.progress < 1:
+                began = time.monotonic()
                 factor = stage.rate(schedule.stage_steps, schedule.progress)
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * factor
@@ -100,13 +105,15 @@ class Trainer:
                 reserve = 1.5 * self._saving_seconds if end == 1 else 0
                 schedule.advance(now - self._origin, end, reserve, stage.least_steps)
                 stopping = interrupted.is_set()
-                due = stopping or schedule.progress == 1 or now - checkpointed > CHECKPOINT_SECONDS
+                # The next step must not overrun the interval. The first, which compiles kernels, is no guide to it.
+                upcoming = now + (now - began if schedule.steps > first_step else 0)
+                due = stopping or schedule.progress == 1 or upcoming - self._checkpointed > CHECKPOINT_SECONDS
                 if due or now - reported > _REPORT_SECONDS:
                     self._report(stage, float(torch.stack(errors).mean()), bar)
                     errors, reported = [], now
                 if due:
                     self._save(stage, optimizer)
-                    checkpointed, self._saving_seconds = now, time.monotonic() - now
+                    self._checkpointed, self._saving_seconds = now, time.monotonic() - now
                 if stopping:
                     break
         if interrupted.is_set():
@@ -120,6 +127,8 @@ class Trainer:
             raise FloatingPointError(f"the fit diverged by step {schedule.steps}; try another seed")
         error = max(error, 1e-10)
         self.history.append((stage.title, schedule.steps, error))
+        if self.folder is not None:
+            self.folder.board.error(stage.title, schedule.steps, error)
         done = min(schedule.spent / schedule.budget, 1)
         left = tqdm.format_interval(schedule.seconds * (1 - done) / done)
         bar.n = done
@@ -136,7 +145,11 @@ class Trainer:
             tensors.update({f"adam.{index}.{name}": state[name] for name in _ADAM_STATE})
         content = {"identity": self.identity, "schedule": asdict(self.schedule), "history": self.history}
         self.folder.write_checkpoint(content, tensors)
-        self.folder.write_pictures(stage.scene(), self.data, self.schedule.steps, self.history, stage.preview_side)
+        self._draw(stage)
+
+    def _draw(self, stage: Stage) -> None:
+        if self.folder is not None:
+            self.folder.write_pictures(stage.scene(), self.data, self.schedule.steps, self.history, stage.preview_side)
 
     def _restore(self, stage: Stage, optimizer: torch.optim.Optimizer, saved: dict[str, Tensor]) -> None:
         stage.load_state_dict(

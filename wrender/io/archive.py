@@ -15,6 +15,7 @@ from wrender.io.atomic import replacing
 
 VERSION = 2
 _READABLE = "1", "2"  # Version 2 only adds kinds of models, and arguments that have defaults.
+MAX_DOCUMENT = 2**24  # Characters of JSON
 
 
 def _checksum(document: str, tensors: dict[str, Tensor]) -> str:
@@ -24,9 +25,15 @@ def _checksum(document: str, tensors: dict[str, Tensor]) -> str:
     return f"{crc:08x}"
 
 
+def _check_length(path: str | os.PathLike[str], document: str) -> None:
+    if len(document) > MAX_DOCUMENT:
+        raise ValueError(f"{path}: its header has {len(document)} characters, and the limit is {MAX_DOCUMENT}")
+
+
 def write_archive(path: str | os.PathLike[str], kind: str, content: Any, tensors: dict[str, Tensor]) -> None:
     """Write atomically. `kind` says what the file holds, such as "scene"."""
     document = json.dumps(content)
+    _check_length(path, document)
     # Copies, since safetensors refuses tensors that share memory.
     tensors = {
         name: x.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, x in tensors.items()
@@ -51,10 +58,14 @@ def read_archive(path: str | os.PathLike[str], kind: str) -> tuple[Any, dict[str
             if metadata.get("version") not in _READABLE:
                 found = metadata.get("version")
                 raise ValueError(f"{path}: has format version {found}, and this wrender knows {VERSION}; upgrade it")
+            _check_length(path, metadata.get("content", ""))
             # Copies, since these map the file, which may be replaced while they are in use.
             tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path}: truncated, damaged or not a {kind} file ({error})") from None
     if metadata.get("crc32") != _checksum(metadata.get("content", ""), tensors):
         raise ValueError(f"{path}: the file is damaged; its checksum does not match")
-    return json.loads(metadata["content"]), tensors
+    try:
+        return json.loads(metadata.get("content", "")), tensors
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: its header is not valid JSON ({error})") from None

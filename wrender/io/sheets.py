@@ -1,9 +1,8 @@
-"""Pictures for people: labelled contact sheets and animations. Their tensors hold display values from 0 to 1."""
+"""Pictures for people: labelled contact sheets. Their tensors hold display values from 0 to 1."""
 
 import os
 from collections.abc import Sequence
 
-import imageio.v3 as iio
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
@@ -13,7 +12,7 @@ from wrender.io.atomic import replacing
 _LEAST_SIDE = 160  # Smaller pictures are enlarged, to leave room for their labels.
 
 
-def _to_bytes(picture: Tensor) -> np.ndarray:
+def to_bytes(picture: Tensor) -> np.ndarray:
     picture = picture[..., None].expand(-1, -1, 3) if picture.ndim == 2 else picture
     return (picture.detach().clamp(0, 1) * 255).round().byte().cpu().numpy()
 
@@ -36,14 +35,7 @@ def write_sheet(
         draw.text((left / 2, top + (row + 0.5) * height), name, "black", font, "mm")
     for row, pictures in enumerate(rows):
         for column, picture in enumerate(pictures):
-            tile = Image.fromarray(_to_bytes(picture)).resize((width, height), Image.Resampling.NEAREST)
+            tile = Image.fromarray(to_bytes(picture)).resize((width, height), Image.Resampling.NEAREST)
             sheet.paste(tile, (left + column * width, top + row * height))
     with replacing(path) as temporary:
         sheet.save(temporary)
-
-
-def write_animation(path: str | os.PathLike[str], frames: Sequence[Tensor], seconds_per_frame: float = 0.1) -> None:
-    """Write a GIF that loops."""
-    with replacing(path) as temporary:
-        pixels = [_to_bytes(frame) for frame in frames]
-        iio.imwrite(temporary, pixels, plugin="pillow", duration=1000 * seconds_per_frame, loop=0)
