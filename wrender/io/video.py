@@ -42,8 +42,9 @@ def _write_mp4(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
     first = next(even)
     with av.open(str(path.resolve()), "w", "mp4", {"movflags": "+faststart"}) as container:
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(1001), {"crf": "17"})
-        stream.height, stream.width, stream.pix_fmt = *first.shape[:2], "yuv420p"
-        stream.colorspace, stream.color_primaries, stream.color_trc = _BT709, _BT709, _SRGB
+        codec = stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = *first.shape[:2], "yuv420p"
+        codec.colorspace, codec.color_primaries, codec.color_trc = _BT709, _BT709, _SRGB
         for pixels in chain([first], even):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             container.mux(

@@ -25,12 +25,11 @@ def request_of(camera: Any, size: int) -> Request:
     pose = np.eye(4)
     pose[:3, :3] = Rotation.from_quat(np.roll(camera.wxyz, -1)).as_matrix() * [1, -1, -1]
     pose[:3, 3] = camera.position
-    width, height = max(1, camera.image_width), max(1, camera.image_height)
+    # Only the canvas's shape counts: viser changes its pixels with the load, which must not restart the picture.
+    canvas = np.maximum([camera.image_width, camera.image_height], 1)
+    width, height = np.maximum((size * canvas / canvas.max()).round(), 1).astype(int).tolist()
     fov_deg = math.degrees(2 * math.atan(math.tan(camera.fov / 2) * width / height))
-    zoom = min(1, size / max(width, height))
-    return Request(
-        tuple(pose.round(5).flatten().tolist()), fov_deg, *(max(1, round(zoom * x)) for x in (width, height))
-    )
+    return Request(tuple(pose.round(5).flatten().tolist()), fov_deg, width, height)
 
 
 class _Visitor:
