@@ -108,6 +108,13 @@ def test_a_glow_far_from_the_origin_exports_unlit_and_without_a_light(tmp_path, 
     assert "500 triangles" in capsys.readouterr().out
 
 
+def test_a_uniform_block_becomes_its_box(tmp_path, device):
+    block = wr.Volume(torch.full((2, 2, 2), 300.0), ((0, 1, 2), (2, 2, 3)), wr.Disney(0.5))
+    wr.export_glb(wr.Scene([block]).to(device), tmp_path / "a.glb", triangles=200, texture_size=64, resolution=40)
+
+    np.testing.assert_allclose(opened(tmp_path / "a.glb").bounds, block.bounds, atol=0.025)  # Half a cell
+
+
 @pytest.mark.parametrize(
     ("objects", "name", "options", "message"),
     [

@@ -3,6 +3,7 @@ import math
 import urllib.request
 from contextlib import closing
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -97,6 +98,12 @@ def test_the_page_is_served_on_loopback_and_cannot_be_shared(scene, monkeypatch)
         with direct.open(f"http://127.0.0.1:{page.server.get_port()}", timeout=10) as response:
             assert b"<html" in response.read()
         assert page.server.get_host() == host and page.server.request_share_url() is None and not page.step()
+
+
+def test_a_host_that_cannot_be_bound_is_an_error(scene, monkeypatch):
+    monkeypatch.setattr("socket.create_server", Mock(side_effect=OSError("Cannot assign requested address")))
+    with pytest.raises(OSError, match="host must be an address of this machine"):
+        Page(scene, SKIES, None, "127.0.0.1", 0, 64)
 
 
 def test_lights_come_from_files_and_folders_and_large_ones_are_reduced(tmp_path):

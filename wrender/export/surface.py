@@ -73,7 +73,7 @@ def _surface_level(volume: Volume, field: ops.DensityField) -> float:
     samples = ops.march(field, origins, directions, jitter=u[:, 6])
     peaks = u.new_zeros(_PROBES).scatter_reduce(0, samples.rays, samples.density, "amax")
     outline = float(peaks.topk(len(ends)).values[-1].log())
-    return ending + _OUTLINE_WEIGHT * min(outline - ending, 0)
+    return ending - max(_OUTLINE_WEIGHT * (ending - outline), math.log(2))  # Below a uniform solid's density
 
 
 def _insideness(volume: Volume, field: ops.DensityField, cells: tuple[int, ...]) -> np.ndarray:

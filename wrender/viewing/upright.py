@@ -75,7 +75,7 @@ class Upright:
 
     def depths(self, camera: Camera) -> tuple[float, float]:
         """The distances from a camera in the world to the front and the back of the ball."""
-        distance = float((camera.position - self.centre).norm())
+        distance = float((camera.position.cpu() - self.centre).norm())
         return distance - self.radius, distance + self.radius
 
     def sky(self, light: EnvMap, degrees: float, *, in_world: bool) -> EnvMap:
