@@ -2,6 +2,7 @@
 
 import math
 import socket
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -81,6 +82,7 @@ class Page:
             def request_share_url(self, verbose: bool = True) -> None:
                 """Any visitor could otherwise open a public tunnel."""
 
+        warnings.filterwarnings("ignore", "Queued a .* on a closed connection")  # A tab may close during a frame.
         self.server = Private(host, port, label="wrender", verbose=False)
         self.server.gui.configure_theme(show_share_button=False, show_logo=False)
         camera = self.server.initial_camera
