@@ -20,6 +20,7 @@ class Field:
     gains: wp.array[Real]
     bias: Real
     exponential: int
+    relief: Real
     low: Vec3
     inverse_size: Vec3
     clearance: wp.array3d[wp.uint8]

@@ -10,8 +10,9 @@ import warp as wp
 
 from .density import Field, diagonal
 from .fast import least
-from .marching import Walk, begin_walk, next_sample
 from .precision import INFINITY, ONE, ZERO, Real, Vec3
+from .solids import is_solid, meet_solid
+from .walks import Walk, begin_walk, next_sample
 
 wp.set_module_options({"enable_backward": False})
 
@@ -80,6 +81,11 @@ def fly(field: Field, volume: int, ray: Segment, limit: Real) -> Flight:
     shield = shield_in(ray, volume)
     flight = Flight()
     flight.distance = INFINITY
+    if is_solid(field):
+        flight.distance = meet_solid(field, walk, ray.jitter)
+        flight.sampled = flight.distance
+        flight.depth = wp.where(flight.distance < ray.far, INFINITY, ZERO)
+        return flight
     k = int(0)
     while True:
         found, density = next_sample(field, walk, k)

@@ -5,9 +5,9 @@ import warp as wp
 from .density import Field, activate, level_slope, level_sum, to_cube
 from .flights import Segment, begin_flight, capped, head_start, shield_at, shield_in
 from .hash_grid import corner_factors, corner_slopes, locate, weight_gradient
-from .marching import Walk, next_sample
 from .precision import HALF, ONE, ZERO, Real, Vec3
 from .textures import Sums
+from .walks import Walk, next_sample
 
 wp.set_module_options({"enable_backward": False})
 

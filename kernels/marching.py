@@ -1,79 +1,13 @@
-"""Ray marching through a density field, with empty-space skipping and early termination.
-
-The part of a ray inside the bounds is cut into equal intervals no longer than the field's step. Each interval is
-read at the same fraction of its length. Skipping changes the cost but never the samples.
-"""
+"""Ray marching through a density field, with early termination."""
 
 import warp as wp
 
-from .density import Field, activate, density_at, diagonal, level_sum, occupancy_cell, to_cube
-from .precision import HALF, ONE, TWO, ZERO, Real, Vec3
+from .density import Field, density_at, diagonal
+from .precision import HALF, INFINITY, ZERO, Real, Vec3
+from .solids import LIFT, is_solid, meet_solid, solid_slope
+from .walks import Walk, begin_walk, next_sample
 
 wp.set_module_options({"enable_backward": False})
-
-PARALLEL = 1e-20  # Stands in for a zero component of a direction.
-
-
-@wp.struct
-class Walk:
-    """A ray cut into intervals. Points are in the field's unit cube."""
-
-    start: Vec3  # The first interval's sample point
-    stride: Vec3
-    inverse_stride: Vec3  # Intervals per occupancy cell along each axis
-    near: Real  # Distance to the start of the first interval
-    length: Real
-    count: int
-
-
-@wp.func
-def begin_walk(field: Field, origin: Vec3, direction: Vec3, jitter: Real) -> Walk:
-    start = to_cube(field, origin)
-    speed = wp.cw_mul(direction, field.inverse_size)
-    slowness = Vec3()
-    for axis in range(3):
-        slowness[axis] = ONE / wp.where(wp.abs(speed[axis]) < Real(PARALLEL), Real(PARALLEL), speed[axis])
-    to_low = wp.cw_mul(-start, slowness)
-    to_high = wp.cw_mul(Vec3(ONE) - start, slowness)
-    near = wp.max(wp.max(wp.min(to_low, to_high)), ZERO)
-    span = wp.min(wp.max(to_low, to_high)) - near
-
-    walk = Walk()
-    # A ray that is not finite, or has no direction, is longer than the diagonal or fails both comparisons.
-    if span > ZERO and span < TWO * diagonal(field) and wp.isfinite(start) and wp.isfinite(speed):
-        cells = Vec3(Real(field.clearance.shape[0]), Real(field.clearance.shape[1]), Real(field.clearance.shape[2]))
-        walk.count = int(wp.ceil(span / field.step))
-        walk.length = span / Real(walk.count)
-        walk.near = near
-        walk.start = start + speed * (near + jitter * walk.length)
-        walk.stride = speed * walk.length
-        walk.inverse_stride = wp.cw_div(slowness, cells) / walk.length
-    return walk
-
-
-@wp.func
-def next_sample(field: Field, walk: Walk, begin: int) -> tuple[int, Real]:
-    """The first interval from `begin` on whose density reaches the floor, or `walk.count`; and that density."""
-    k = begin
-    density = Real(0.0)
-    while k < walk.count:
-        point = walk.start + walk.stride * Real(k)
-        cell = occupancy_cell(field, point)
-        clearance = int(field.clearance[cell[0], cell[1], cell[2]])
-        if clearance == 0:
-            density = activate(field, level_sum(field, point))
-            if density >= field.floor:
-                break
-            k += 1
-        else:
-            # Jump to where the ray leaves the empty cube around this cell.
-            jump = Real(walk.count)
-            for axis in range(3):
-                wall = cell[axis] + wp.where(walk.inverse_stride[axis] > ZERO, clearance, 1 - clearance)
-                ahead = Real(wall) - point[axis] * Real(field.clearance.shape[axis])
-                jump = wp.min(jump, ahead * walk.inverse_stride[axis])
-            k += wp.max(int(jump), 0) + 1
-    return k, density
 
 
 @wp.func
@@ -181,7 +115,10 @@ def traverse(
     depth = Real(0.0)
     distance = Real(wp.inf)
     k = int(0)
-    while True:
+    if is_solid(field):
+        distance = meet_solid(field, walk, rays.jitter[ray])
+        depth = wp.where(distance < INFINITY, INFINITY, ZERO)
+    while not is_solid(field):
         found, density = next_sample(field, walk, k)
         if found >= walk.count:
             break
@@ -201,6 +138,8 @@ def outside_shell(field: Field, inside: Vec3, normal: Vec3) -> Vec3:
     In a crevice the density rises again before it reaches the floor. The point then stays where the density was
     least, so that light does not leak through the opposite wall.
     """
+    if is_solid(field):
+        return inside + normal * (Real(LIFT) * field.step)
     position = inside
     start = density_at(field, position)
     least = start
@@ -224,3 +163,9 @@ def leave_shell(
 ) -> None:
     i = first + wp.tid()
     positions_out[i] = outside_shell(field, positions[i], normals[i])
+
+
+@wp.kernel
+def solid_slopes(first: int, field: Field, positions: wp.array[Vec3], slopes_out: wp.array[Vec3]) -> None:
+    i = first + wp.tid()
+    slopes_out[i] = solid_slope(field, positions[i])

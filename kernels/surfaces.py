@@ -6,6 +6,7 @@ from .density import density_at, level_slope, to_cube
 from .flights import Segment, shield_at
 from .marching import outside_shell
 from .precision import ONE, ZERO, Real, Vec2, Vec3, Vec4
+from .solids import is_solid, solid_slope
 from .textures import Taps, Texture, fetch, image_taps
 from .world import NORMAL, SURFACE, Hit, Look, Mesh, World, part
 
@@ -115,7 +116,10 @@ def point_at(world: World, ray: Segment, hit: Hit, look: Look, needs_normal: boo
             vector = part(look, NORMAL)
         elif needs_normal:
             field = world.volumes[hit.thing].field
-            vector = -level_slope(field, to_cube(field, point.position))
+            if is_solid(field):
+                vector = -solid_slope(field, point.position)
+            else:
+                vector = -level_slope(field, to_cube(field, point.position))
     point.normal = -ray.direction
     if wp.length_sq(vector) > Real(FLAT):
         point.length = wp.length(vector)

@@ -33,7 +33,7 @@ def lamp_world(device: torch.device | str = "cpu", resolution: int = 96) -> Worl
     return World([volume.to(device)], [EnvMap(torch.full((2, 4, 3), 0.03, device=device))])
 
 
-def lamp_cache(positions: Tensor, directions: Tensor) -> Tensor:
+def lamp_cache(positions: Tensor, *_: Tensor) -> Tensor:
     """Stands in for a fitted radiance cache: the lamp, and a glow that fades with the distance from it."""
     away = (positions - positions.new_tensor(LAMP)).norm(dim=-1, keepdim=True)
     return positions.new_tensor(LAMP_RADIANCE) * torch.where(away < 1.5 * LAMP_RADIUS, 1, 4e-4 / (0.1 + away.square()))

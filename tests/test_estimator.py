@@ -37,7 +37,7 @@ def test_the_physical_estimate_is_unbiased_given_a_true_cache(device):
     surface, _ = world.surface(0, bottom, bottom)
 
     def estimate(cached):
-        return Estimator(BOX)(world, lambda positions, _: torch.full_like(positions, cached), surface).radiance
+        return Estimator(BOX)(world, lambda positions, *_: torch.full_like(positions, cached), surface).radiance
 
     assert mean_is(estimate(inside), inside, slack=4e-3)
     assert not mean_is(estimate(0.9 * inside), inside, slack=4e-3)

@@ -45,7 +45,7 @@ def test_released_scenes_still_show_what_they_showed(name, device):
         (lambda data: data[: len(data) // 2], "truncated"),
         (lambda data: b"\xff" * 8 + data[8:], "damaged"),
         (lambda data: data[:-3] + bytes([data[-3] ^ 1]) + data[-2:], "checksum"),
-        (lambda data: data.replace(b'"version":"2"', b'"version":"9"'), "version 9"),
+        (lambda data: data.replace(b'"version":"3"', b'"version":"9"'), "version 9"),
     ],
 )
 def test_a_corrupt_file_is_named_with_the_cause(file, damage, cause):

@@ -1,11 +1,21 @@
 """The `wrender` command."""
 
+import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 import tyro
 
-from wrender.cli import commands, outputs
+from wrender.cli import commands, inspection, outputs
+from wrender.model.options import PRESETS, FlashCacheOptions
+
+
+def _preset(arguments: Sequence[str] | None) -> str:
+    """It is read ahead of the other options, since it sets their defaults."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--preset", nargs="?")
+    return str(parser.parse_known_args(arguments)[0].preset)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -14,7 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         tyro.extras.subcommand_cli_from_dict(
             {
                 "demo": commands.demo,
-                "fit": commands.fit,
+                "inspect": inspection.inspect,
+                "fit": partial(commands.fit, flash_cache=FlashCacheOptions(**PRESETS.get(_preset(arguments), {}))),
                 "render": outputs.render,
                 "relight": outputs.relight,
                 "view": outputs.view,

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 from wrender.model.nerf_options import NeRFFitOptions
-from wrender.model.options import FlashCacheOptions
+from wrender.model.options import FlashCacheOptions, Preset
 
 Split = Literal["train", "val", "test"]
+Masks = Literal["silhouette", "ignore"]
 _FLASH_CACHE, _NERF = FlashCacheOptions(), NeRFFitOptions()
 
 
@@ -35,28 +36,34 @@ def fit(
     minutes: float | None = None,
     steps: int | None = None,
     downscale: int = 1,
+    light: tuple[str, ...] = (),
+    masks: Masks | None = None,
     seed: int = 0,
     device: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
     tensorboard: bool = False,
+    preset: Preset = "default",
     flash_cache: FlashCacheOptions = _FLASH_CACHE,
     nerf: NeRFFitOptions = _NERF,
 ) -> None:
     """Fit a scene to a dataset's training photos.
 
     Args:
-        data: A Blender-Synthetic or TensoIR-Synthetic folder.
+        data: A dataset or capture folder, or a bare folder of photos.
         out: The run folder.
         method: flash-cache can be relit; ngp gives novel views only; nerf is the classic, slow NeRF.
         minutes: Wall-clock budget, loading included (default 15, or 5 for ngp; nerf takes a million steps).
         steps: A budget of steps instead, which is repeatable on the CPU.
         downscale: Divide the photos' size by this.
+        light: Of a dataset with several lights, those to fit.
+        masks: How to read the capture's masks; by default as its format does.
         seed: For the fit's random numbers.
         device: cpu or cuda; by default CUDA where there is one.
         resume: Continue the run in the folder.
         overwrite: Replace the run in the folder.
         tensorboard: Log to the run's tensorboard folder, which needs the tensorboard extra.
+        preset: The defaults of the --flash-cache options; paper gives the published sizes, which need a GPU.
         flash_cache: For --method flash-cache.
         nerf: For --method nerf.
     """
@@ -73,7 +80,7 @@ def fit(
             options = asdict(given)
     options["tensorboard"] = tensorboard
     RunFolder(out, resume, overwrite, tensorboard)  # Refuses before the photos are read.
-    photos = load_dataset(data, downscale=downscale)
+    photos = load_dataset(data, downscale=downscale, light=light or None, masks=masks, poses=out)
     photos = replace(photos, load_seconds=time.monotonic() - started)
     fit(photos, method, minutes, steps, seed, device=device, out=out, resume=resume, overwrite=overwrite, **options)
     print(f"Wrote the scene and its previews to {out}")
@@ -87,6 +94,8 @@ def evaluate(
     out: Path | None = None,
     split: Split = "test",
     downscale: int = 1,
+    light: tuple[str, ...] = (),
+    masks: Masks | None = None,
     spp: int | None = None,
     lpips: bool = False,
     device: str | None = None,
@@ -100,6 +109,8 @@ def evaluate(
         out: The folder for the two files; by default the run's.
         split: Of the dataset.
         downscale: Divide the photos' size by this.
+        light: Of a dataset with several lights, the one that the scene's own light stands for.
+        masks: How to read the capture's masks; by default as its format does.
         spp: Samples a pixel (default 64, or one ray for an ngp or nerf fit).
         lpips: Add LPIPS, which needs the lpips extra and downloads AlexNet's weights once.
         device: cpu or cuda; by default CUDA where there is one.
@@ -110,10 +121,11 @@ def evaluate(
     from wrender.io.sheets import write_sheet
     from wrender.transport.scene import load
 
-    scene, photos = load(run, device), load_dataset(data, split, downscale)
+    scene, folder = load(run, device), run if run.is_dir() else run.parent
+    photos = load_dataset(data, split, downscale, light=light or None, masks=masks, poses=folder)
     report = evaluate(scene, photos, envmaps, spp=spp, lpips=lpips, progress=True)
     print(report)
-    out = out or (run if run.is_dir() else run.parent)
+    out = out or folder
     with replacing(out / "eval.json") as temporary:
         temporary.write_text(json.dumps(report.scores | {"albedo_scale": report.albedo_scale}, indent=2) + "\n")
     rows = [[picture for pair in pairs for picture in pair] for pairs in report.pictures.values()]

@@ -38,6 +38,9 @@ def _texels(atlas: Atlas, size: int) -> Iterator[tuple[Tensor, Tensor]]:
 
 def _ray_ends(field: ops.DensityField, positions: Tensor, normals: Tensor, cell: float) -> Tensor:
     """Where rays end on average that come down the normals, since only there has a fit learned its look."""
+    if field.relief:
+        ends = ops.free_flight(field, positions + _ABOVE * cell * normals, -normals, positions.new_tensor(0.5))
+        return positions + torch.where(ends < (_ABOVE + _BELOW) * cell, _ABOVE * cell - ends, 0)[:, None] * normals
     samples = ops.march(field, positions + _ABOVE * cell * normals, -normals, max_depth=SHELL_DEPTH)
     weights = ops.volume_weights(samples.density, samples.lengths, samples.offsets)
     weights = weights * (samples.distances < (_ABOVE + _BELOW) * cell + field.step)

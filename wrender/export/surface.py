@@ -12,7 +12,7 @@ from torch import Tensor
 
 from wrender import ops
 from wrender.io.extras import import_extra
-from wrender.model.grids import cells_over, extent
+from wrender.model.grids import ShellDensity, cells_over, extent
 from wrender.model.values import evaluate
 from wrender.model.volume import Volume
 from wrender.ops.density import Bounds
@@ -77,14 +77,17 @@ def _surface_level(volume: Volume, field: ops.DensityField) -> float:
 
 
 def _insideness(volume: Volume, field: ops.DensityField, cells: tuple[int, ...]) -> np.ndarray:
-    """The log density over that of the surface, at the cells' centres. Empty space is not read."""
-    level, (low, high) = _surface_level(volume, field), field.table.new_tensor(volume.bounds)
+    """The log density over that of the surface, or a solid's depth in cells, at the cells' centres."""
+    low, high = field.table.new_tensor(volume.bounds)
+    solid = volume.density if isinstance(volume.density, ShellDensity) and field.relief else None
+    level, cell = 0.0 if solid else _surface_level(volume, field), extent(volume.bounds) / max(cells)
     assert field.clearance is not None
     filled = F.interpolate((field.clearance == 0).byte()[None, None], cells, mode="nearest-exact")[0, 0]
     values = np.full(cells, -_LOG_RANGE, dtype=np.float32)
     for x, layer in enumerate(filled):
         if len(index := F.pad(layer.nonzero(), (1, 0), value=x)):
-            found = _log_density(volume, torch.lerp(low, high, (index + 0.5).to(low) / low.new_tensor(cells))) - level
+            centres = torch.lerp(low, high, (index + 0.5).to(low) / low.new_tensor(cells))
+            found = solid.depth(centres) / cell if solid else _log_density(volume, centres) - level
             values[tuple(index.T.cpu().numpy())] = found.clamp(-_LOG_RANGE, _LOG_RANGE).cpu().numpy()
     return np.pad(values, _BORDER, constant_values=-_LOG_RANGE)
 

@@ -36,9 +36,7 @@ class _Method(NamedTuple):
 
 METHODS = {
     "flash-cache": _Method(
-        Schedule.of(15, None),
-        [(lambda pixels, options: SurfaceStage(pixels), 0.6), (MaterialStage, 1.0)],
-        options=FlashCacheOptions,
+        Schedule.of(15, None), [(SurfaceStage, 0.25), (MaterialStage, 1.0)], options=FlashCacheOptions
     ),
     "ngp": _Method(Schedule.of(5, None), [(RadianceStage, 1.0)]),
     "nerf": _Method(Schedule.of(None, FULL_STEPS), [(NeRFStage, 1.0)], AllPixels, NeRFFitOptions),
@@ -51,6 +49,8 @@ def _resumed(
     content, tensors = folder.read_checkpoint()
     if content["identity"]["method"] != identity["method"]:
         raise ValueError(f"{folder.path}: was fitted with method {content['identity']['method']}; resume it with that")
+    if content["identity"].get("options", {}).keys() != identity.get("options", {}).keys():
+        raise ValueError(f"{folder.path}: was begun by another version of wrender; finish it with that, or --overwrite")
     for name, value in content["identity"].get("options", {}).items():
         if identity["options"].get(name) != value:
             raise ValueError(f"{folder.path}: was fitted with {name} {value}; resume it with the same options")

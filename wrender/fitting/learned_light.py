@@ -1,22 +1,29 @@
 """The environment map of a fit."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_HEIGHTS = 2, 8, 32, 64
+_COARSE = 2, 8, 32  # Heights
+_RATE, _FINE_RATE = 3e-2, 1.2e-2
+_FAINT = 0.3  # Detail below this costs its square, and so is spread out and not left as specks.
 
 
 class LearnedLight(nn.Module):
     """A map whose logarithm is a sum of ever finer maps, so that broad light is found first and a sun can follow."""
 
-    def __init__(self) -> None:
+    def __init__(self, height: int) -> None:
         super().__init__()
-        # The finest level is grey: in colour it would mostly fit noise.
-        channels = [3] * (len(_HEIGHTS) - 1) + [1]
-        self.levels = nn.ParameterList(torch.zeros(1, c, h, 2 * h) for c, h in zip(channels, _HEIGHTS, strict=True))
+        self.levels = nn.ParameterList(torch.zeros(1, 3, h, 2 * h) for h in _COARSE)
+        while (h := 2 * self.levels[-1].shape[2]) <= height:
+            self.levels.append(torch.zeros(1, 1, h, 2 * h))  # Grey: in colour it would mostly fit noise.
+
+    def groups(self) -> list[dict[str, Any]]:
+        rates = [_RATE if level.shape[2] in _COARSE else _FINE_RATE for level in self.levels]
+        return [{"params": [level], "lr": rate} for level, rate in zip(self.levels, rates, strict=True)]
 
     def forward(self) -> Tensor:
         """The texels, shape (H, W, 3)."""
@@ -28,8 +35,8 @@ class LearnedLight(nn.Module):
         return total[0].permute(1, 2, 0).exp()
 
     def detail(self) -> Tensor:
-        """An L1 norm of the finer levels, which is cheap for a few lamps and dear for noise."""
-        return torch.stack([level.abs().mean() for level in list(self.levels)[1:]]).sum()
+        """About an L1 norm of the finer levels, which is cheap for a few lamps and dear for noise."""
+        return torch.stack([(level.square() + _FAINT**2).sqrt().mean() for level in list(self.levels)[1:]]).sum()
 
 
 def tint(texels: Tensor) -> Tensor:

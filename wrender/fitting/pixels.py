@@ -80,6 +80,8 @@ class TrainingPixels:
     def __init__(self, data: Dataset, device: torch.device, hull: Hull | None = None, everywhere: bool = False) -> None:
         cameras = [camera.to("cpu", torch.float32) for camera in data.cameras]
         stream = PhotoStream(data, _KEPT_BYTES, _TILE)
+        self.uneven_exposure = False
+        self.lights = torch.tensor(data.lights or [0] * len(data), device=device)  # Each photo's
 
         def read(view: int) -> tuple[Silhouette, Tensor, Tensor, Tensor]:
             camera, photo, valid = cameras[view], data.photo(view), data.mask(view)
@@ -119,6 +121,9 @@ class TrainingPixels:
         finest = min(max(extent(bounds) / (finest_cell * self.footprint), 2 * coarsest), _FINEST)
         resolutions = [cells_over(bounds, resolution) for resolution in np.geomspace(coarsest, finest, levels)]
         return {"bounds": bounds, "resolutions": resolutions, "max_rows": max_rows, "width": width}
+
+    def tile_views(self) -> Tensor:
+        return self._tiles[:, 0].long()
 
     def opaque_share(self) -> Tensor:
         """Of each tile's pixels."""

@@ -17,11 +17,12 @@ class PixelSampler(nn.Module):
     news: Tensor  # Sums and counts of the errors reported since the last refresh
     cumulative: Tensor
 
-    def __init__(self, pixels: TrainingPixels, focus: float, opaque_only: bool = False) -> None:
+    def __init__(self, pixels: TrainingPixels, focus: float, share: Tensor | None = None) -> None:
+        """`share` weighs each tile besides."""
         super().__init__()
         self.pixels, self.focus = pixels, focus
-        share = pixels.opaque_share()
-        self.register_buffer("share", share + 1e-6 if opaque_only else torch.ones_like(share), persistent=False)
+        share = torch.ones_like(pixels.tile_views(), dtype=torch.float32) if share is None else share
+        self.register_buffer("share", share, persistent=False)
         self.register_buffer("errors", torch.full_like(share, 0.01))
         self.register_buffer("news", share.new_zeros(2, len(share)))
         self.register_buffer("cumulative", torch.zeros_like(share, dtype=torch.float64))

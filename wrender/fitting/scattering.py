@@ -7,7 +7,6 @@ weights are constants, so gradients for materials, normals and lights are unbias
 """
 
 from collections.abc import Callable
-from dataclasses import astuple
 from typing import Any, NamedTuple
 
 import torch
@@ -21,7 +20,8 @@ from wrender.model.grids import cells_over
 from wrender.model.options import FlashCacheOptions
 from wrender.ops.density import Bounds
 
-Cache = Callable[[Tensor, Tensor], Tensor]  # From (N, 3) positions and the rays' directions to radiance
+# The radiance at (K, 3) positions, for rays with these directions that left these (K,) points of the surface
+Cache = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def _brdf_arguments(surface: Surface, per_direction: Tensor) -> tuple[Tensor, ...]:
@@ -66,20 +66,21 @@ def _aimed_light(world: World, surface: Surface, lobes: Lobes | None, u: Tensor,
     total = torch.zeros_like(surface.wo)
     for index, (light, distribution) in enumerate(zip(world.lights, world.distributions, strict=True)):
         with torch.no_grad():
-            drawn = ops.envmap_sample(distribution, u, rotation=light.rotation)
+            aimed = ops.envmap_sample(distribution, u, rotation=light.rotation)
+            drawn = aimed._replace(wi=surface.from_lights(aimed.wi))
             other = _scatter_pdf(surface, lobes, drawn.wi)
             above = drawn.wi * (other > 0)[..., None]
             share = world.transmittance(surface.origins[:, None], above, jitter) * _power_heuristic(drawn.pdf, other)
-        total = total + (_weigh(surface, drawn) * world.radiance(index, drawn.wi) * share[..., None]).mean(1)
+        total = total + (_weigh(surface, drawn) * world.radiance(index, aimed.wi) * share[..., None]).mean(1)
     return total
 
 
-def _escaped_light(world: World, drawn: ops.Directions) -> Tensor:
+def _escaped_light(world: World, surface: Surface, drawn: ops.Directions) -> Tensor:
     """Scattering's share of the sky's radiance, for rays that hit nothing."""
-    total = torch.zeros_like(drawn.wi)
+    total, wi = torch.zeros_like(drawn.wi), surface.to_lights(drawn.wi)
     for index, (light, distribution) in enumerate(zip(world.lights, world.distributions, strict=True)):
-        share = _power_heuristic(drawn.pdf, ops.envmap_pdf(distribution, drawn.wi, rotation=light.rotation))
-        total = torch.addcmul(total, world.radiance(index, drawn.wi), share[..., None])
+        share = _power_heuristic(drawn.pdf, ops.envmap_pdf(distribution, wi, rotation=light.rotation))
+        total = torch.addcmul(total, world.radiance(index, wi), share[..., None])
     return total
 
 
@@ -92,7 +93,7 @@ def _cached_light(
     distance, _ = world.intersect(origins, wi * (drawn.pdf > 0)[..., None], u)
     hit = distance.isfinite()
     where = hit.nonzero(as_tuple=True)
-    found = cache(torch.addcmul(origins[where], wi[where], distance[where][:, None]), wi[where])
+    found = cache(torch.addcmul(origins[where], wi[where], distance[where][:, None]), wi[where], where[0])
     return torch.zeros_like(wi).index_put(where, found), hit
 
 
@@ -107,9 +108,9 @@ class Estimator(nn.Module):
     The bounds are the object's, and the options those of `FlashCacheOptions`.
     """
 
-    def __init__(self, bounds: Bounds, **options: int) -> None:
+    def __init__(self, bounds: Bounds, directions: int = 4, lobes: int = 0, fast_directions: int = 0) -> None:
         super().__init__()
-        directions, lobes, fast_directions = astuple(FlashCacheOptions(**options))
+        FlashCacheOptions(directions=directions, lobes=lobes, fast_directions=fast_directions)  # Checks them.
 
         def grid(*resolutions: int) -> dict[str, Any]:
             cells = [cells_over(bounds, resolution) for resolution in resolutions]
@@ -123,7 +124,7 @@ class Estimator(nn.Module):
         lobes = None if self.sampler is None else self.sampler(surface.origins)
         u = _uniform(surface, self.directions, 6)
         drawn = _scatter(surface, lobes, u[..., 2:4])
-        weight, sky = _weigh(surface, drawn), _escaped_light(world, drawn)
+        weight, sky = _weigh(surface, drawn), _escaped_light(world, surface, drawn)
         cached, hit = _cached_light(world, cache, surface, drawn, u[..., 4:6])
         incoming = torch.where(hit[..., None], cached, sky)
         radiance = _aimed_light(world, surface, lobes, u[..., 0:2], u[..., 5]) + (weight * incoming).mean(1)
@@ -138,7 +139,9 @@ class Estimator(nn.Module):
             more = _scatter(surface, lobes, _uniform(surface, self.fast_directions, 2))
             with torch.no_grad():
                 more_guesses = self.fast_cache(surface.origins, more.wi)
-            radiance = radiance + _reflected_guess(_weigh(surface, more), _escaped_light(world, more), *more_guesses)
+            radiance = radiance + _reflected_guess(
+                _weigh(surface, more), _escaped_light(world, surface, more), *more_guesses
+            )
             radiance = radiance - _reflected_guess(weight, sky, guess.detach(), opacity.detach())
         return Estimate(radiance, loss)
 

@@ -46,6 +46,10 @@ class Stage(nn.Module):
         loss.value.backward()
         return loss
 
+    def update(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
+        """Follow the gradient. The optimiser's rates are this share of their highest."""
+        optimizer.step()
+
     def notice(self, schedule: Schedule) -> str:
         """What the user should know before the stage starts."""
         return ""

@@ -97,7 +97,7 @@ class Trainer:
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * factor
                 loss = stage.backward(schedule.stage_steps, schedule.progress)
-                optimizer.step()
+                stage.update(optimizer, factor)
                 optimizer.zero_grad(set_to_none=False)
                 errors.append(loss.error + 0 * loss.value.detach())  # Not finite unless both are
 

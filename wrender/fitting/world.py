@@ -24,6 +24,14 @@ class Surface(NamedTuple):
     normal: Tensor  # (N, 3)
     wo: Tensor  # (N, 3)
     finish: Finish
+    turns: Tensor | None = None  # (N, 3, 3), from the world to the lights' frame, if that differs between the points
+
+    def to_lights(self, directions: Tensor) -> Tensor:
+        """For (N, M, 3) directions."""
+        return directions if self.turns is None else directions @ self.turns.mT
+
+    def from_lights(self, directions: Tensor) -> Tensor:
+        return directions if self.turns is None else directions @ self.turns
 
 
 def facing(normal: Tensor, wo: Tensor) -> Tensor:
@@ -45,6 +53,7 @@ class World:
     def radiance(self, light: int, directions: Tensor) -> Tensor:
         return ops.envmap_lookup(self.texels[light], directions, rotation=self.lights[light].rotation)
 
+    @torch.no_grad()
     def intersect(self, origins: Tensor, directions: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         """Draw where rays end, or infinity, and in which volume. `u` holds two uniform numbers for each volume."""
         nearest = u.new_full(u.shape[:-1], torch.inf)
@@ -55,6 +64,7 @@ class World:
             nearest = torch.minimum(nearest, distance)
         return nearest, owner
 
+    @torch.no_grad()
     def transmittance(self, origins: Tensor, directions: Tensor, jitter: Tensor) -> Tensor:
         """The share of the sky's light that reaches the origins. A zero direction costs nothing."""
         through = torch.ones_like(jitter)

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from wrender.io.atomic import replacing
 
-VERSION = 2
-_READABLE = "1", "2"  # Version 2 only adds kinds of models, and arguments that have defaults.
+VERSION = 3
+_READABLE = "1", "2", "3"  # Later versions only add kinds of models, and arguments that have defaults.
 MAX_DOCUMENT = 2**24  # Characters of JSON
 
 

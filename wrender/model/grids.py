@@ -61,16 +61,19 @@ class ShellDensity(nn.Module):
     """The density exp(h / width) / width, where h(x) is a weighted sum of the levels of a scalar hash grid.
 
     Where h is the depth below a surface, this is an opaque shell about `width` thick. Nothing forces that: h is free
-    to describe fog or fur as well. `occupied` marks the cells outside of which the density is zero.
+    to describe fog or fur as well. `occupied` marks the cells outside of which the density is zero. With a
+    `relief`, as `ops.DensityField` describes it, the shell is taken to be infinitely thin: a solid.
     """
 
     amplitudes: Tensor
     occupied: Tensor
 
-    def __init__(self, grid: dict[str, Any], cells: Sequence[int], width: float, step: float) -> None:
+    def __init__(
+        self, grid: dict[str, Any], cells: Sequence[int], width: float, step: float, relief: float = 0.0
+    ) -> None:
         super().__init__()
         self.grid = HashGrid(**grid)
-        self.width, self.step = width, step
+        self.width, self.step, self.relief = width, step, relief
         self.register_buffer("amplitudes", torch.ones(len(self.grid.layout)))
         self.register_buffer("occupied", torch.ones(tuple(cells), dtype=torch.bool))
 
@@ -85,7 +88,8 @@ class ShellDensity(nn.Module):
         return density
 
     def config(self) -> dict[str, Any]:
-        return {"grid": self.grid.config(), "cells": self.occupied.shape, "width": self.width, "step": self.step}
+        sizes = {"width": self.width, "step": self.step, "relief": self.relief}
+        return {"grid": self.grid.config(), "cells": self.occupied.shape} | sizes
 
     @property
     def bounds(self) -> Bounds:
@@ -103,12 +107,16 @@ class ShellDensity(nn.Module):
             exponential=True,
             floor=FLOOR_DEPTH / self.step,
             clearance=_clearance(self.occupied),
+            relief=self.relief,
         )
+
+    def depth(self, positions: Tensor) -> Tensor:
+        """h at (..., 3) positions, shape (...)."""
+        return self.grid(positions) @ self.amplitudes
 
     def forward(self, positions: Tensor) -> Tensor:
         """The density at (..., 3) positions within the bounds, shape (...)."""
-        field = self.field()
-        density = (self.grid(positions) @ field.gains + field.bias).clamp_max(_MAX_EXPONENT).exp()
+        density = (self.depth(positions) / self.width).clamp_max(_MAX_EXPONENT).exp() / self.width
         cells = positions.new_tensor(self.occupied.shape)
         cell = (to_unit_cube(positions.detach(), self.bounds) * cells).clamp(0 * cells, cells - 1).long()
         return density * self.occupied[cell.unbind(-1)]

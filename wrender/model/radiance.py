@@ -1,4 +1,4 @@
-"""The hash-grid radiance field: the `ngp` model, and Flash Cache's volume cache."""
+"""The hash-grid radiance field: the `ngp` model."""
 
 from itertools import pairwise
 from typing import Any
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from wrender import ops
 from wrender.io.color import to_linear, unpremultiply
 from wrender.model.grids import HashGrid
-from wrender.model.surface_fields import NormalField
 
 SHELL_DEPTH = 6.0  # Camera rays stop at this optical depth; what lies behind it weighs a quarter of a percent.
 _WAVES = 16
@@ -49,15 +48,6 @@ class RadianceField(nn.Module):
 
     def normals(self, features: Tensor) -> Tensor:
         return F.normalize(self.normal_head(features), dim=-1)
-
-    @torch.no_grad()
-    def normal_field(self) -> NormalField:
-        """The predicted normals alone. Their head is linear, so it folds into the table without loss."""
-        field = NormalField(self.grid.config() | {"width": 3}).to(self.grid.table)
-        for level, weights in enumerate(self.normal_head.weight.split(self.grid.table.shape[1], dim=1)):
-            field.grid.level(level).copy_(self.grid.level(level) @ weights.T)
-        field.grid.level(0).add_(self.normal_head.bias)
-        return field
 
     def srgb(self, features: Tensor, normals: Tensor, directions: Tensor) -> Tensor:
         """The encoded colour seen by rays that travel along `directions`."""

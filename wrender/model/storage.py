@@ -62,6 +62,8 @@ def _check_number(value: Any) -> None:
 
 
 def _check_shell(shell: ShellDensity) -> None:
+    if not shell.relief >= 0:
+        raise ValueError("a density's relief must not be negative")
     if not (shell.width > 0 and shell.step >= math.dist(*shell.bounds) / MAX_STEPS):
         raise ValueError(f"a density's width must be positive, and its step at least 1/{MAX_STEPS} of its bounds")
 

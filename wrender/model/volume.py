@@ -26,6 +26,7 @@ from wrender.model.values import (
 )
 from wrender.ops._checks import check
 from wrender.ops.density import as_bounds
+from wrender.ops.marching import solid_slope
 
 MAX_RESOLUTION = 1024
 _LEAST_STEPS = 64  # Along the diagonal, however coarse a grid is
@@ -151,7 +152,7 @@ class Volume(nn.Module):
             around = self.density_at((positions[:, None] + torch.cat([offsets, -offsets])).view(-1, 3)).view(-1, 2, 3)
             slope = around[:, 0] - around[:, 1]
         else:
-            slope = ops.density_slope(field, positions)
+            slope = (solid_slope if field.relief else ops.density_slope)(field, positions)
         length = slope.norm(dim=-1, keepdim=True)
         sloped = length > torch.finfo(length.dtype).tiny ** 0.5
         return -torch.where(sloped, slope / torch.where(sloped, length, 1), directions)

@@ -68,6 +68,9 @@ class DensityField:
         exponential: Whether the sum is the logarithm of the density.
         floor: Samples with a lower density are dropped.
         clearance: From `clearance`. Cells that it marks as empty have no density. `None` skips nothing.
+        relief: If positive, the field is a solid: exponential, with the sum h / w - ln w for a depth h below its
+            surface. Rays then end exactly where h turns positive, and leap where it is negative. The levels after
+            the first must change h by no more than this. Only `march` still reads it as a density.
     """
 
     table: Tensor
@@ -79,6 +82,7 @@ class DensityField:
     exponential: bool = False
     floor: float = 0.0
     clearance: Tensor | None = None
+    relief: float = 0.0
 
     def __post_init__(self) -> None:
         check("table", self.table, (self.layout.rows, 1))
@@ -88,6 +92,8 @@ class DensityField:
         diagonal = sum((b - a) * (b - a) for a, b in zip(*self.bounds, strict=True)) ** 0.5
         if not diagonal / MAX_STEPS <= self.step < math.inf:
             raise ValueError(f"step must be finite and at least 1/{MAX_STEPS} of the bounds, but is {self.step}")
+        if not 0 <= self.relief < math.inf or (self.relief and not self.exponential):
+            raise ValueError(f"relief must be zero or, for an exponential field, positive, but is {self.relief}")
         grid = self.clearance
         if grid is not None and (grid.ndim != 3 or grid.dtype != torch.uint8 or grid.device != self.table.device):
             raise ValueError(
@@ -133,6 +139,7 @@ class DensityField:
             "gains": self.gains,
             "bias": self.bias,
             "exponential": int(self.exponential),
+            "relief": self.relief,
             "low": low,
             "inverse_size": tuple(1 / (b - a) for a, b in zip(low, high, strict=True)),
             "clearance": skip,

@@ -174,6 +174,8 @@ def transmittance(field: DensityField, origins: Tensor, directions: Tensor, *, j
     shape, rays = _rays(field, origins, directions, jitter)
     if not any(needs_gradient(x) for x in (field.table, origins, directions)):
         return _traverse(field, shape, rays, field.table.new_full((), OPAQUE_DEPTH))[0].neg().exp()
+    if field.relief:
+        refuse_gradient("a solid's shadow is a step", table=field.table, origins=origins, directions=directions)
     samples = march(field, rays["origins"], rays["directions"], jitter=rays["jitter"])
     return accumulate(samples.lengths, samples.density, samples.offsets).neg().exp().view(shape)
 
@@ -208,4 +210,14 @@ def leave_shell(field: DensityField, positions: Tensor, normals: Tensor) -> Tens
     flat = [x.reshape(-1, 3).contiguous() for x in (positions, normals)]
     out = torch.empty_like(flat[0])
     launch(kernels("marching", out.dtype).leave_shell, len(out), out.device, field.as_struct(), *flat, out)
+    return out.view(positions.shape)
+
+
+def solid_slope(field: DensityField, positions: Tensor) -> Tensor:
+    """The slope that shades a solid: `density_slope` from differences over a step each way. It has no gradient."""
+    check("positions", positions, (..., 3), like=field.table)
+    refuse_gradient("a solid's normals have none", table=field.table, positions=positions)
+    flat = positions.reshape(-1, 3).contiguous()
+    out = torch.empty_like(flat)
+    launch(kernels("marching", out.dtype).solid_slopes, len(out), out.device, field.as_struct(), flat, out)
     return out.view(positions.shape)

@@ -1,0 +1,54 @@
+"""What a fit assumes about shape and materials where the photos leave them open. Each gives a loss for every point."""
+
+import torch
+from torch import Tensor
+
+from wrender.fitting.shape import Shape
+from wrender.model.materials import Material
+
+_EIKONAL, _FLATNESS, _EVENNESS, _CALM = 1e-3, 4e-3, 4e-3, 1e-3  # Weights
+_CREASE = 0.1  # Radians
+_ALBEDO, _GLOSS = 0.05, 0.03  # Weights
+_ALBEDO_EDGE = 0.05  # A contrast
+
+
+def _soft_abs(squared: Tensor, least: float = 0.01) -> Tensor:
+    return (squared + least**2).sqrt()
+
+
+def _forgiving(squared: Tensor, edge: float) -> Tensor:
+    """Beyond `edge`, more costs less and less, so that one sharp change is cheaper than a gradual one."""
+    return edge * (_soft_abs(squared) / edge).log1p()
+
+
+def _sideways(normals: Tensor, least: float, spread: float, flatness: float = 1.0) -> Tensor:
+    """Random steps along the surface, whose lengths are about `least` to exp(spread) times that."""
+    step = least * (spread * torch.rand_like(normals[:, :1])).exp() * torch.randn_like(normals)
+    return step - flatness * normals * torch.linalg.vecdot(step, normals)[:, None]
+
+
+def shape_prior(shape: Shape, here: Tensor, normals: Tensor, reach: float, smoothness: float) -> Tensor:
+    """h is a depth, and the surface bends little and evenly, except at creases."""
+    step = _sideways(normals, reach, 2.0, flatness=0.8)
+    close, deep = 1.2 * shape.unit * torch.randn_like(here), 4 * shape.unit * torch.randn_like(here[:, :1]) * normals
+    slopes = shape.slope(here + torch.stack([0 * step, step, -step, close, deep]))
+    steepness = slopes.norm(dim=-1, keepdim=True)
+    centre, ahead, behind, beside = slopes[:4] / (steepness[:4] + 1e-2)
+    middle = torch.nn.functional.normalize(ahead + behind, dim=-1)
+    bends = (centre - torch.stack([ahead, middle, beside])).square().sum(-1)
+    flat, even = _forgiving(bends[:2], _CREASE)
+    eikonal = (steepness[..., 0] - 1).square()
+    smooth = smoothness * (_FLATNESS * flat + _EVENNESS * even) + _CALM * _soft_abs(bends[2], 0.1)
+    return _EIKONAL * (eikonal[:3].mean(0) + eikonal[4]) + smooth
+
+
+def material_prior(material: Material, here: Tensor, normals: Tensor, unit: float, smoothness: float) -> Tensor:
+    """Materials vary little over two to nine units and, failing evidence, are fairly glossy dielectrics."""
+    both = material(torch.cat([here, here + _sideways(normals, 2 * unit, 1.5)]))
+    albedo, roughness, metallic = (x.unflatten(0, (2, -1)) for x in both[:3])
+    # A ratio, or the prior would darken the albedo to shrink its differences
+    logs = (albedo + 0.05 * (albedo.mean() + 1e-3)).log()
+    contrast = _soft_abs((logs[0] - logs[1]).square()).mean(1)
+    gloss = _soft_abs((roughness[0] - roughness[1]).square()) + _soft_abs((metallic[0] - metallic[1]).square())
+    smooth = _ALBEDO * _ALBEDO_EDGE * (contrast / _ALBEDO_EDGE).log1p() + _GLOSS * gloss
+    return smoothness * smooth + 5e-3 * (roughness[0] - 0.4).square() + 2e-3 * metallic[0] * (1.3 - metallic[0])
