@@ -15,7 +15,7 @@ from .flights import Segment
 from .precision import ONE, ZERO, Real, Vec2, Vec3
 from .scattering import Scatterer, facing, make_scatterer, material_of, sample_scatter, scatter_pdf, scatter_terms
 from .sobol import Dice, U, make_dice, roll
-from .surfaces import Point, leaving, point_at, textured
+from .surfaces import Point, leaving, look_at, point_at
 from .world import EMISSION, GLOW, SURFACE, Hit, Look, World, intersect, part, transmittance
 
 wp.set_module_options(FUSED)
@@ -223,7 +223,7 @@ def trace(first: int, world: World, job: Job, beams: Beams, queue: Queue, tape: 
                     queue.depths[i] = path.depth
                     break
                 look = queue.answers[i]
-            v.look = textured(world, index, path.hit.face, path.hit.weights, look)
+            v.look = look_at(world, path.ray, path.hit, look)
             v.point = point_at(world, path.ray, path.hit, v.look, thing.kind == SURFACE or path.depth == 0)
             m = material_of(v.look)
             if thing.emits != 0:

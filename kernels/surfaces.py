@@ -5,10 +5,11 @@ import warp as wp
 from .density import density_at, level_slope, to_cube
 from .flights import Segment, shield_at
 from .marching import outside_shell
+from .paints import paint_at
 from .precision import ONE, ZERO, Real, Vec2, Vec3, Vec4
 from .solids import is_solid, solid_slope
 from .textures import Taps, Texture, fetch, image_taps
-from .world import NORMAL, SURFACE, Hit, Look, Mesh, World, part
+from .world import NORMAL, SPECULAR, SURFACE, Hit, Look, Mesh, World, part
 
 wp.set_module_options({"enable_backward": False})
 
@@ -58,6 +59,20 @@ def textured(world: World, thing: int, face: int, weights: Vec2, plain: Look) ->
         value = fetch(texture, taps_on(world.mesh, texture, face, weights))
         for channel in range(texture.columns):
             look[texture.column + channel] = value[channel]
+    return look
+
+
+@wp.func
+def look_at(world: World, ray: Segment, hit: Hit, plain: Look) -> Look:
+    """A look with all that a kernel can read filled in."""
+    if hit.face >= 0:
+        return textured(world, hit.thing, hit.face, hit.weights, plain)
+    look = plain
+    if world.volumes[hit.thing].paint.levels.shape[0] > 0:
+        values = paint_at(world.volumes[hit.thing].paint, ray.origin + ray.direction * hit.distance)
+        for column in range(5):
+            look[column] = values[column]
+        look[SPECULAR] = ONE
     return look
 
 

@@ -10,6 +10,7 @@ import warp as wp
 from .density import Field
 from .flights import Segment, fly
 from .lights import Distribution
+from .paints import Paint
 from .precision import INFINITY, ONE, ZERO, Real, Vec2, Vec3, Vec4
 from .sobol import Dice, roll
 from .textures import Texture
@@ -39,6 +40,7 @@ class Thing:
 @wp.struct
 class Volume:
     field: Field
+    paint: Paint
     gradient: int  # Where its grid's begins in the `Sums`, or -1
 
 

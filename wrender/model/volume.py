@@ -89,10 +89,10 @@ class Volume(nn.Module):
         names = "density", "bounds", "material", "color", "normals", "resolution"
         return {name: getattr(self, name) for name in names}
 
-    def look(self) -> dict[str, Value]:
-        """What says how the volume looks, by the names in `CHANNELS`."""
+    def look(self, material: bool = True) -> dict[str, Value]:
+        """What says how the volume looks, by the names in `CHANNELS`; with or without what its material says."""
         own = {name: value for name in ("color", "normals") if (value := getattr(self, name)) is not None}
-        return own if self.material is None else self.material.look() | own
+        return own if self.material is None or not material else self.material.look() | own
 
     def with_material(self, change: Callable[[Any], Any]) -> "Volume":
         return self if self.material is None else Volume(**self.config() | {"material": change(self.material)})

@@ -54,6 +54,11 @@ def to_unit_cube(positions: Tensor, bounds: Bounds) -> Tensor:
     return (positions - low) * inverse_size
 
 
+def box_members(bounds: Bounds) -> dict[str, Any]:
+    """`to_unit_cube`, as the kernels' structs hold it."""
+    return {"low": bounds[0], "inverse_size": tuple(1 / (b - a) for a, b in zip(*bounds, strict=True))}
+
+
 @dataclass(frozen=True)
 class DensityField:
     """Extinction per unit length: `bias + Σ gains[l] · level l` of a scalar hash grid, or the exponential of that.
@@ -131,17 +136,14 @@ class DensityField:
 
     def as_struct(self) -> dict[str, Any]:
         """The members of the kernels' `Field`."""
-        low, high = self.bounds
         skip = self.table.new_zeros((1, 1, 1), dtype=torch.uint8) if self.clearance is None else self.clearance
-        return {
+        return box_members(self.bounds) | {
             "table": self.table[:, 0],
             "levels": level_records(self.layout, self.table.device),
             "gains": self.gains,
             "bias": self.bias,
             "exponential": int(self.exponential),
             "relief": self.relief,
-            "low": low,
-            "inverse_size": tuple(1 / (b - a) for a, b in zip(low, high, strict=True)),
             "clearance": skip,
             "step": self.step,
             "floor": self.floor,

@@ -20,6 +20,7 @@ from wrender.ops._checks import needs_gradient, refuse_gradient
 from wrender.ops._records import record, records
 from wrender.ops.disney import _coat_table
 from wrender.transport.looks import Thing, constant_looks, describe_things
+from wrender.transport.paints import describe_paint
 from wrender.transport.scene import Scene
 from wrender.transport.triangles import describe_meshes, mesh_things
 
@@ -70,7 +71,9 @@ class Snapshot:
             if mesh.normals is not None:
                 refuse_gradient("it has none; use the material's normal_map", normals=mesh.normals)
 
-        self.things = [Thing(volume, volume.look()) for volume in volumes] + mesh_things(meshes)
+        paints = [describe_paint(volume.material, like) for volume in volumes]
+        self.things = [Thing(x, x.look(material=not paint)) for x, paint in zip(volumes, paints, strict=True)]
+        self.things += mesh_things(meshes)
         self.looks = constant_looks(self.things, like)
         self.all_lobes = any(thing.may_need_brdf_gradient for thing in self.things)
         self.probed = self.moving_lamps = self.learns_sky = False
@@ -83,7 +86,11 @@ class Snapshot:
             "things": records(kinds.Thing, [t | {"aimed": a} for t, a in zip(things, aimed, strict=True)], device),
             "looks": self.looks,
             "textures": records(kinds.Texture, textures, device),
-            "volumes": records(kinds.Volume, [self._volume(volume) for volume in volumes], device),
+            "volumes": records(
+                kinds.Volume,
+                [self._volume(x) | {"paint": paint} for x, paint in zip(volumes, paints, strict=True)],
+                device,
+            ),
             "mesh": mesh_members,
             "skies": records(kinds.Sky, skies, device),
             "lamps": lamps,
@@ -115,7 +122,7 @@ class Snapshot:
         if isinstance(volume.density, ShellDensity):
             refuse_gradient(
                 "a fitted density has none where light scatters; to get one, wrap it in a callable, as in "
-                "wr.Volume(lambda x: density(x), density.bounds, ...)",
+                "wr.Volume(lambda x: 300 * torch.sigmoid(300 * density.depth(x)), density.bounds, ...)",
                 density=volume.density.grid.table,
             )
         field = volume.field(self.like)
