@@ -20,16 +20,21 @@ def wrender(*words: object) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
-def main(data: Path, /, out: Path, method: str = "flash-cache", envmaps: Path | None = None) -> None:
+def main(
+    data: Path, /, out: Path, method: str = "flash-cache", envmaps: Path | None = None, minutes: float | None = None
+) -> None:
     """Run the benchmark.
 
     Args:
         data: The dataset.
         out: A new run folder.
-        method: Fitted for its default time.
+        method: As for `wrender fit`.
         envmaps: The maps of the dataset's other lights.
+        minutes: By default the method's own.
     """
-    seconds, gigabytes = wrender("fit", data, "--out", out, "--method", method)
+    seconds, gigabytes = wrender(
+        "fit", data, "--out", out, "--method", method, *(["--minutes", minutes] if minutes else [])
+    )
     wrender("eval", out, data, *(["--envmaps", envmaps] if envmaps else []))
     scores = json.loads((out / "eval.json").read_bytes())
     print(json.dumps({"fit_seconds": seconds, "fit_peak_gigabytes": gigabytes} | scores, indent=2))

@@ -18,12 +18,12 @@ from wrender.scenes import lamp
 
 
 def fitted(run: Path, data: Path) -> tuple[World, Cache, list[wr.Camera]]:
-    photos = wr.load_dataset(data)
-    stage = MaterialStage(SurfaceStage(TrainingPixels(photos, torch.device("cpu"))), FlashCacheOptions())
+    photos, options = wr.load_dataset(data), FlashCacheOptions()
+    stage = MaterialStage(SurfaceStage(TrainingPixels(photos, torch.device("cpu")), options), options)
     saved = RunFolder(run, resume=True, overwrite=False).read_checkpoint()[1]
     stage.load_state_dict({name.removeprefix("stage."): x for name, x in saved.items() if name.startswith("stage.")})
     scene = stage.requires_grad_(False).scene()
-    return World(scene.objects, scene.lights), stage.geometry.radiance, list(photos.cameras)
+    return World(scene.objects, scene.lights), lambda x, d, _: stage.geometry.radiance(x, d), list(photos.cameras)
 
 
 def main(

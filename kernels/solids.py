@@ -35,8 +35,8 @@ def meet_solid(field: Field, walk: Walk, jitter: Real) -> Real:
         point = walk.start + walk.stride * Real(k)
         ahead = empty_stretch(field, walk, point)
         if ahead == 0:
-            depth = field.gains[0] * interpolate(field.table, field.levels[0], point) * width
-            if depth > -field.relief:
+            depth = field.gains[0] * interpolate(field.table, field.levels[0], point) * width + field.relief  # At most
+            if depth > ZERO:
                 depth = depth_at(field, width, point)
                 if depth > ZERO:
                     if outside != k - 1:

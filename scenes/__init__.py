@@ -4,7 +4,7 @@ from wrender.scenes.moving import film, hopping_ball
 from wrender.scenes.shapes import cloud, plane, sphere, torus
 from wrender.scenes.skies import SKIES, sky
 from wrender.scenes.still_life import still_life
-from wrender.scenes.studio import dome, photograph
+from wrender.scenes.studio import dome, photograph, write_tensoir
 
 __all__ = [
     "SKIES",
@@ -18,4 +18,5 @@ __all__ = [
     "sphere",
     "still_life",
     "torus",
+    "write_tensoir",
 ]

@@ -3,8 +3,6 @@
 import json
 import math
 
-import torch
-
 import wrender as wr
 
 
@@ -26,18 +24,5 @@ def write_blender(root, data):
 
 
 def write_tensoir(root, scene, training, test_cameras, spp=64):
-    """The test views get their truth layers, and a photo under the "neon" sky, whose map goes in root/lights."""
-    neon = wr.scenes.sky("neon")
-    wr.write_image(root / "lights" / "neon.exr", neon.texels)
-    for split, data in ("train", training), ("test", wr.scenes.photograph(scene, test_cameras, spp)):
-        for view, camera in enumerate(data.cameras):
-            folder = root / f"{split}_{view:03}"
-            wr.write_image(folder / "rgba_daylight_000.png", data.images[view])
-            pose = ",".join(map(str, camera.to_world.flatten().tolist()))
-            (folder / "metadata.json").write_text(json.dumps({"cam_angle_x": angle(camera), "cam_transform_mat": pose}))
-            if split == "test":
-                out = wr.render(scene.relit([neon]), camera, spp, seed=view, background=0)
-                wr.write_image(folder / "rgba_neon.png", torch.cat([out.rgb, out.alpha[..., None]], dim=-1))
-                wr.write_image(folder / "albedo.png", out.albedo, raw=True)
-                wr.write_image(folder / "normal.png", (out.normal + 1) / 2, raw=True)
-    return root
+    """The test views are also photographed under the "neon" sky."""
+    return wr.scenes.write_tensoir(root, scene, training, test_cameras, {"neon": wr.scenes.sky("neon")}, spp)

@@ -28,16 +28,31 @@ from wrender.transport.scene import Scene
 
 _FIRST_PIXELS = 1024
 _LEVELS, _GLOSS_LEVELS = 5, 3
-_REVEALING = 0.1  # The share of the stage over which the materials' detail and gloss are let in
+# The materials' detail and gloss are let in over this share of the stage or, within a limit, these steps for each light.
+_OPENING, _OPENING_STEPS, _LONGEST_OPENING = 0.1, 250, 0.4
 _FIRST_BLUR, _BLURRING = 0.25, 0.5  # A roughness that is added at first, and the share of the stage that it lasts
 _PHYSICAL, _DETAIL = 0.1, 4e-3  # Weights
-_SHAPE_RATE, _SOFTNESS, _SHADING_PULL = 0.5, 0.5, 0.3
+_SHAPE_RATE, _SOFTNESS, _SHADING_PULL = 0.5, 0.5, 0.5
 _BRIGHTEST = 0.8  # What the brightest albedos are taken to be, as far as the photos leave it open
 _PROBES = 8  # Pixels for each ray that looks for a part of the cache which no photo shows
 
 
 def _ramp(progress: float, start: float, length: float) -> float:
     return min(max((progress - start) / length, 0), 1)
+
+
+def _without_outliers(vectors: Tensor) -> Tensor:
+    """Shorten (N, 3) vectors to at most twice their mean length."""
+    lengths = vectors.norm(dim=1, keepdim=True)
+    return vectors * (2 * lengths.mean() / (lengths + 1e-30)).clamp_max(1)
+
+
+class Phase(NamedTuple):
+    """What the schedule says for one step."""
+
+    width: float  # Of the shell
+    credit: float  # From 0 to 1, how far the physical rendering may teach the shape and the cache
+    blur: float  # Added to the roughness, so that reflections lead the normals from afar
 
 
 class Points(NamedTuple):
@@ -91,16 +106,22 @@ class MaterialStage(Stage):
     def loss(self, step: int, progress: float) -> Loss:
         # While the albedo is coarse, only the light can explain shadows. Gloss waits for both: against a vague
         # light, everything looks rough, and stays so.
-        revealed = _ramp(progress, 0, _REVEALING)
+        opening = max(min(progress / _OPENING, step / _OPENING_STEPS / len(self.lights)), progress / _LONGEST_OPENING)
+        revealed = min(opening, 1)
         self.material.reveal(1.5 + (_LEVELS - 1.5) * revealed, gloss=revealed**4)
 
         @torch.no_grad()
         def matte(positions: Tensor) -> Tensor:
-            return _ramp(progress, 1.5 * _REVEALING, _REVEALING) / (1 + (self.material(positions).metallic / 0.15) ** 4)
+            """Metals are recognised soon after the opening."""
+            return _ramp(opening, 1.5, 1) / (1 + (self.material(positions).metallic / 0.15) ** 4)
 
-        width = self.geometry.width(progress, _SOFTNESS)
-        soft = self.geometry.soft_loss(step, self.options.rays // 2, width, 1.0, 0.4**progress, matte)
-        physical = self._physical_loss(step, progress, width)
+        phase = Phase(
+            self.geometry.width(progress, _SOFTNESS),
+            _ramp(opening, 1, 0.5),
+            _FIRST_BLUR * (1 - _ramp(progress, 0, _BLURRING)),
+        )
+        soft = self.geometry.soft_loss(step, self.options.rays // 2, phase.width, progress, 1.0, matte)
+        physical = self._physical_loss(step, phase)
         return physical._replace(value=soft.value + _PHYSICAL * physical.value)
 
     @torch.no_grad()
@@ -117,7 +138,7 @@ class MaterialStage(Stage):
         draws = ops.draw_samples(soft.weights, soft.offsets, torch.rand_like(total[:, None]), uniform_share=0)
         return Points(numbers, soft.positions[draws.indices[:, 0]], (total > 0).to(total))
 
-    def _surface(self, world: World, positions: Tensor, directions: Tensor, progress: float) -> Surface:
+    def _surface(self, world: World, positions: Tensor, directions: Tensor, phase: Phase) -> Surface:
         shape, material = self.geometry.shape, world.volumes[0].material
         assert material is not None
         with torch.no_grad():
@@ -126,17 +147,15 @@ class MaterialStage(Stage):
             if self.options.shading != "crossing":
                 above = torch.addcmul(positions, normals, shape.solid.depth(positions)[:, None])
             origins = ops.leave_shell(world.fields[0], above, normals)
-        pull = self.options.joint * _SHADING_PULL * _ramp(progress, _REVEALING, _REVEALING / 2)
+        pull = self.options.joint * _SHADING_PULL * phase.credit
         if pull and torch.is_grad_enabled():
             # Monte Carlo noise would roughen the surface. So the shading moves it only over several units at once,
             # and a glint counts for no more than twice the usual. This alters the gradient on purpose.
             broad = shape.broad_slope(positions)
             normals = -F.normalize(slope + (broad - broad.detach()), dim=-1)
-            normals.register_hook(
-                lambda g: pull * g * (2 * (size := g.norm(dim=1, keepdim=True)).mean() / (size + 1e-30)).clamp_max(1)
-            )
-        finish, blur = material(positions), _FIRST_BLUR * (1 - _ramp(progress, 0, _BLURRING))
-        finish = finish._replace(roughness=(finish.roughness.square() + blur**2).sqrt().clamp_max(1))
+            normals.register_hook(lambda gradient: pull * _without_outliers(gradient))
+        finish = material(positions)
+        finish = finish._replace(roughness=(finish.roughness.square() + phase.blur**2).sqrt().clamp_max(1))
         return Surface(origins, facing(normals, -directions), -directions, finish)
 
     def _shade(self, world: World, surface: Surface, views: Tensor) -> tuple[Tensor, Tensor | float]:
@@ -148,7 +167,7 @@ class MaterialStage(Stage):
 
         return self.estimator(world, cache, surface._replace(turns=None if turns is None else turns[views]))
 
-    def _physical_loss(self, step: int, progress: float, width: float) -> Loss:
+    def _physical_loss(self, step: int, phase: Phase) -> Loss:
         geometry, (turn, light) = self.geometry, divmod(step, len(self.lights))
         world, sampler = World(*self._parts(light)), self.samplers[light]
         assert isinstance(sampler, PixelSampler)
@@ -157,8 +176,8 @@ class MaterialStage(Stage):
 
         # Two renders of each pixel, each with its own place in the pixel, shading point and directions
         rays = Rays(*(x.flatten(0, 1) for x in self.pixels.rays(batch, torch.rand(2, count, 2, device=views.device))))
-        points = self._points(world, rays, width)
-        surface = self._surface(world, points.positions, rays.directions[points.rays], progress)
+        points = self._points(world, rays, phase.width)
+        surface = self._surface(world, points.positions, rays.directions[points.rays], phase)
         radiance, loss = self._shade(world, surface, views[points.rays])
 
         def per_ray(values: Tensor) -> Tensor:
@@ -177,7 +196,7 @@ class MaterialStage(Stage):
         loss = loss + self._balance_prior(world, per_ray(surface.finish.albedo.detach())[0] * usable[:, None])
         if self.options.unseen:
             probes = (x[::_PROBES] for x in (here, normals, batch.views))
-            loss = loss + self.options.unseen * self._unseen_loss(world, *probes, progress)
+            loss = loss + self.options.unseen * self._unseen_loss(world, *probes, phase)
         return Loss(loss, sampler.report(batch, errors * usable))
 
     def _compare(self, batch: Batch, renders: Tensor, cached: Tensor) -> tuple[Tensor, Tensor]:
@@ -194,7 +213,7 @@ class MaterialStage(Stage):
         loss = (((renders - target) * residuals.flip(0)).sum(0) + consistency) / brightness
         return loss.mean(1), (residuals.prod(0) * (0.44 * brightness**-0.583).square()).mean(1)
 
-    def _unseen_loss(self, world: World, here: Tensor, normals: Tensor, views: Tensor, progress: float) -> Tensor:
+    def _unseen_loss(self, world: World, here: Tensor, normals: Tensor, views: Tensor, phase: Phase) -> Tensor:
         """Tie the cache to the physical rendering as the surface sees itself, from where no camera looked."""
         with torch.no_grad():
             directions = F.normalize(normals + F.normalize(torch.randn_like(normals), dim=1), dim=1)
@@ -202,10 +221,10 @@ class MaterialStage(Stage):
             distance = world.intersect(origins, directions, torch.rand_like(here[:, :2]))[0]
             hit = distance.isfinite().nonzero()[:, 0]
             positions, directions = (origins + directions * distance[:, None])[hit], directions[hit]
-            rendered = self._shade(world, self._surface(world, positions, directions, progress), views[hit])[0]
+            rendered = self._shade(world, self._surface(world, positions, directions, phase), views[hit])[0]
         cached = self.geometry.radiance(positions, directions, self.geometry.lighting.codes[views[hit]])
         errors = (cached - rendered).square() / (cached.detach() + 0.05)
-        return _ramp(progress, _REVEALING, _REVEALING) * errors.mean(1).sum() / len(here)
+        return phase.credit * errors.mean(1).sum() / len(here)
 
     def _balance_prior(self, world: World, albedo: Tensor) -> Tensor:
         """The light is about white, and the brightest twentieth of the surface is about as bright as paper."""

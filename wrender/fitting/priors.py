@@ -1,15 +1,21 @@
 """What a fit assumes about shape and materials where the photos leave them open. Each gives a loss for every point."""
 
+from collections.abc import Callable
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from wrender.fitting.shape import Shape
 from wrender.model.materials import Material
 
-_EIKONAL, _FLATNESS, _EVENNESS, _CALM = 1e-3, 4e-3, 4e-3, 1e-3  # Weights
+_EIKONAL, _FLATNESS, _EVENNESS, _CALM = 3e-4, 8e-3, 8e-3, 1.5e-3  # Weights
 _CREASE = 0.1  # Radians
-_ALBEDO, _GLOSS = 0.05, 0.03  # Weights
-_ALBEDO_EDGE = 0.05  # A contrast
+_COLOR_EDGE = 0.1  # A distance in sRGB
+_ACROSS_EDGES = 0.04  # What is left of the smoothness there
+_SPREAD = 2.7
+_ALBEDO, _GLOSS = 0.12, 0.03  # Weights
+_ALBEDO_EDGE = 0.04  # A contrast
 
 
 def _soft_abs(squared: Tensor, least: float = 0.01) -> Tensor:
@@ -27,19 +33,35 @@ def _sideways(normals: Tensor, least: float, spread: float, flatness: float = 1.
     return step - flatness * normals * torch.linalg.vecdot(step, normals)[:, None]
 
 
-def shape_prior(shape: Shape, here: Tensor, normals: Tensor, reach: float, smoothness: float) -> Tensor:
-    """h is a depth, and the surface bends little and evenly, except at creases."""
-    step = _sideways(normals, reach, 2.0, flatness=0.8)
+def shape_prior(
+    shape: Shape,
+    color: Callable[[Tensor], Tensor],
+    trust: Tensor,
+    here: Tensor,
+    normals: Tensor,
+    reach: float,
+    smoothness: float,
+) -> Tensor:
+    """h is a depth, and the surface bends little and evenly, except at creases and where its colour changes.
+
+    `color` gives the sRGB values at points, and `trust` says for each point, from 0 to 1, how much they mean.
+    """
+    step = _sideways(normals, reach, _SPREAD, flatness=0.8)
     close, deep = 1.2 * shape.unit * torch.randn_like(here), 4 * shape.unit * torch.randn_like(here[:, :1]) * normals
-    slopes = shape.slope(here + torch.stack([0 * step, step, -step, close, deep]))
+    points = here + torch.stack([0 * step, step, -step, close, deep])
+    slopes = shape.slope(points)
     steepness = slopes.norm(dim=-1, keepdim=True)
-    centre, ahead, behind, beside = slopes[:4] / (steepness[:4] + 1e-2)
-    middle = torch.nn.functional.normalize(ahead + behind, dim=-1)
-    bends = (centre - torch.stack([ahead, middle, beside])).square().sum(-1)
+    centre, ahead, behind, beside = directions = slopes[:4] / (steepness[:4] + 1e-2)
+    with torch.no_grad():
+        landed = torch.addcmul(points[:4], directions, shape.solid.depth(points[:4])[..., None], value=-1)
+        colors = color(landed.flatten(0, 1)).view_as(landed)
+        change = (colors[1:] - colors[0]).square().sum(-1)
+        alike = _ACROSS_EDGES + 1 / (1 + trust.square() * (change / _COLOR_EDGE**2).square())
+    bends = (centre - torch.stack([ahead, F.normalize(ahead + behind, dim=-1), beside])).square().sum(-1)
     flat, even = _forgiving(bends[:2], _CREASE)
+    smooth = smoothness * (_FLATNESS * flat * alike[0] + _EVENNESS * even * alike[0].minimum(alike[1]))
     eikonal = (steepness[..., 0] - 1).square()
-    smooth = smoothness * (_FLATNESS * flat + _EVENNESS * even) + _CALM * _soft_abs(bends[2], 0.1)
-    return _EIKONAL * (eikonal[:3].mean(0) + eikonal[4]) + smooth
+    return _EIKONAL * (eikonal[:3].mean(0) + eikonal[4]) + smooth + _CALM * alike[2] * _soft_abs(bends[2], 0.1)
 
 
 def material_prior(material: Material, here: Tensor, normals: Tensor, unit: float, smoothness: float) -> Tensor:

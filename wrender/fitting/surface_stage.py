@@ -29,7 +29,7 @@ _FIRST_RAYS = 1536
 _FIRST_WIDTH, _LAST_WIDTH = 2.0, 0.3  # Of the shell, in reliefs and in units
 _SHARPENING = 0.7  # The share of a stage over which the shell narrows
 _PRUNING_STEPS = 16
-_MASK, _MATTE, _INTERLEVEL = 0.04, 0.05, 0.01  # Weights
+_MASK, _MATTE, _INTERLEVEL = 0.04, 0.03, 0.01  # Weights
 _FOCUS = 0.7
 _SHINY = 0.05  # The spread of sRGB values between views at which a place's colour has half its say on the shape
 _LEAST_TRUST = 0.01
@@ -46,6 +46,7 @@ class SurfaceStage(Stage):
         grid = pixels.grid(24, 1.0, levels=4, max_rows=2**options.table_bits, width=4)
         self.cache = VolumeCache(grid, options.width, self.lighting.codes.shape[1])
         self.spread = HashGrid(bounds, [cells_over(bounds, 24)], None, 1)
+        self.spread.table.data.fill_(0.6)  # No colour is trusted before the cache has learned some.
         self.proposal = Proposal(bounds) if options.proposal else None
 
     def groups(self, shape_rate: float = 1.0) -> list[dict[str, Any]]:
@@ -74,6 +75,9 @@ class SurfaceStage(Stage):
     def _normals(self, positions: Tensor) -> Tensor:
         return -F.normalize(self.shape.slope(positions), dim=-1)
 
+    def _diffuse(self, positions: Tensor) -> Tensor:
+        return self.cache.matte(self.cache.grid(positions), self.lighting.codes[0]).clamp(0, 1)
+
     def radiance(self, positions: Tensor, directions: Tensor, codes: Tensor | None = None) -> Tensor:
         """The cache's linear radiance at points of the surface; by default as the first photo was lit."""
         codes = self.lighting.codes[0] if codes is None else codes
@@ -81,21 +85,22 @@ class SurfaceStage(Stage):
 
     def loss(self, step: int, progress: float) -> Loss:
         count = min(_FIRST_RAYS + step, self.options.rays)
-        return self.soft_loss(step, count, self.width(progress), min(0.1 + 5 * progress, 1), 0.4**progress)
+        return self.soft_loss(step, count, self.width(progress), progress, min(0.1 + 5 * progress, 1))
 
     def soft_loss(
         self,
         step: int,
         count: int,
         width: float,
+        progress: float,
         prior: float,
-        smoothness: float,
         matte: Callable[[Tensor], Tensor] | None = None,
     ) -> Loss:
         """Render `count` pixels through the shell, from the cache.
 
         Args:
-            prior, smoothness: Factors on all of the shape's prior, and on its smoothness.
+            progress: Of the stage.
+            prior: A factor on the shape's prior.
             matte: How sure it is that a point is no mirror, from 0 to 1.
         """
         if step % _PRUNING_STEPS == 0:
@@ -126,7 +131,9 @@ class SurfaceStage(Stage):
                 soft.weights.detach(), soft.offsets, torch.rand_like(centres[:, :1]), uniform_share=0
             )
             here, reach = soft.positions[draws.indices[:, 0]], max(2 * self.shape.unit, width)
-            terms = shape_prior(self.shape, here, normals, reach, smoothness * self.options.smoothness)
+            terms = shape_prior(
+                self.shape, self._diffuse, trust, here, normals, reach, 0.4**progress * self.options.smoothness
+            )
             loss = loss + prior * (draws.weights[:, 0] * terms).mean()
             if self.options.distortion:
                 loss = loss + self.options.distortion * soft.distortion(extent(self.pixels.hull.bounds))

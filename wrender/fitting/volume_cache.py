@@ -45,10 +45,13 @@ class VolumeCache(nn.Module):
         networks = [parameter for parameter in self.parameters() if parameter is not self.grid.table]
         return [{"params": [self.grid.table], "lr": 1e-2}, {"params": networks, "lr": 5e-3}]
 
+    def matte(self, features: Tensor, codes: Tensor) -> Tensor:
+        """The diffuse head alone."""
+        return (self.diffuse(features).unflatten(1, (-1, 3)) * codes[..., None]).sum(1) + 0.4
+
     def forward(self, features: Tensor, normals: Tensor, directions: Tensor, codes: Tensor) -> Colors:
         """For rays that travel along `directions`. Codes have shape (N, lightings) or (lightings,)."""
         cosine = torch.linalg.vecdot(normals, directions)[:, None]
         mirror, codes = directions - 2 * cosine * normals, codes.expand(len(features), -1)
         inputs = torch.cat([features, self.waves(mirror).sin(), directions, normals, cosine, codes], dim=-1)
-        diffuse = (self.diffuse(features).unflatten(1, (-1, 3)) * codes[..., None]).sum(1)
-        return Colors(diffuse + 0.4, self.specular(inputs))
+        return Colors(self.matte(features, codes), self.specular(inputs))

@@ -58,7 +58,7 @@ class FlashCacheOptions(Options):
     """The hash grids of the cache and the materials have 2 to this power rows a level."""
     width: int = 32
     """Of the layers of the cache's specular head."""
-    light_height: int = 128
+    light_height: int = 64
     """Of the recovered light's map: 32, 64, 128 and so on."""
     proposal: bool = False
     """Place the samples of camera rays by a proposal sampler, and not by the occupancy grid."""
