@@ -36,7 +36,7 @@ class _Method(NamedTuple):
 
 METHODS = {
     "flash-cache": _Method(
-        Schedule.of(15, None), [(SurfaceStage, 0.25), (MaterialStage, 1.0)], options=FlashCacheOptions
+        Schedule.of(15, None), [(SurfaceStage, 0.15), (MaterialStage, 1.0)], options=FlashCacheOptions
     ),
     "ngp": _Method(Schedule.of(5, None), [(RadianceStage, 1.0)]),
     "nerf": _Method(Schedule.of(None, FULL_STEPS), [(NeRFStage, 1.0)], AllPixels, NeRFFitOptions),

@@ -28,7 +28,7 @@ from wrender.transport.scene import Scene
 
 _FIRST_PIXELS = 1024
 _LEVELS, _GLOSS_LEVELS = 5, 3
-# The materials' detail and gloss are let in over this share of the stage or, within a limit, these steps for each light.
+# The materials' detail and gloss come in over this share of the stage or, within a limit, these steps for each light.
 _OPENING, _OPENING_STEPS, _LONGEST_OPENING = 0.1, 250, 0.4
 _FIRST_BLUR, _BLURRING = 0.25, 0.5  # A roughness that is added at first, and the share of the stage that it lasts
 _PHYSICAL, _DETAIL = 0.1, 4e-3  # Weights

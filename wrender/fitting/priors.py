@@ -9,11 +9,11 @@ from torch import Tensor
 from wrender.fitting.shape import Shape
 from wrender.model.materials import Material
 
-_EIKONAL, _FLATNESS, _EVENNESS, _CALM = 3e-4, 8e-3, 8e-3, 1.5e-3  # Weights
+_EIKONAL, _FLATNESS, _EVENNESS, _CALM = 6e-4, 8e-3, 8e-3, 1.5e-3  # Weights
 _CREASE = 0.1  # Radians
-_COLOR_EDGE = 0.1  # A distance in sRGB
+_COLOR_EDGE = 0.22  # A distance in sRGB
 _ACROSS_EDGES = 0.04  # What is left of the smoothness there
-_SPREAD = 2.7
+_SPREAD = 2.4
 _ALBEDO, _GLOSS = 0.12, 0.03  # Weights
 _ALBEDO_EDGE = 0.04  # A contrast
 

@@ -29,7 +29,8 @@ _FIRST_RAYS = 1536
 _FIRST_WIDTH, _LAST_WIDTH = 2.0, 0.3  # Of the shell, in reliefs and in units
 _SHARPENING = 0.7  # The share of a stage over which the shell narrows
 _PRUNING_STEPS = 16
-_MASK, _MATTE, _INTERLEVEL = 0.04, 0.03, 0.01  # Weights
+_MASK, _MATTE, _INTERLEVEL = 0.04, 0.05, 0.01  # Weights
+_FIRST_PRIOR = 0.5  # A stiffer surface would not leave the hull.
 _FOCUS = 0.7
 _SHINY = 0.05  # The spread of sRGB values between views at which a place's colour has half its say on the shape
 _LEAST_TRUST = 0.01
@@ -46,7 +47,6 @@ class SurfaceStage(Stage):
         grid = pixels.grid(24, 1.0, levels=4, max_rows=2**options.table_bits, width=4)
         self.cache = VolumeCache(grid, options.width, self.lighting.codes.shape[1])
         self.spread = HashGrid(bounds, [cells_over(bounds, 24)], None, 1)
-        self.spread.table.data.fill_(0.6)  # No colour is trusted before the cache has learned some.
         self.proposal = Proposal(bounds) if options.proposal else None
 
     def groups(self, shape_rate: float = 1.0) -> list[dict[str, Any]]:
@@ -85,7 +85,7 @@ class SurfaceStage(Stage):
 
     def loss(self, step: int, progress: float) -> Loss:
         count = min(_FIRST_RAYS + step, self.options.rays)
-        return self.soft_loss(step, count, self.width(progress), progress, min(0.1 + 5 * progress, 1))
+        return self.soft_loss(step, count, self.width(progress), progress, _FIRST_PRIOR * min(0.1 + max(5 * progress, step / 300), 1))
 
     def soft_loss(
         self,
@@ -118,7 +118,8 @@ class SurfaceStage(Stage):
         # changes with the view, its pull on the shape is weakened. This alters the gradient on purpose.
         spread, learning = self._spread(batch, centres, colors, soft.alpha.detach())
         trust = 1 / (1 + (spread / _SHINY) ** 4)
-        trust = _LEAST_TRUST + (trust if matte is None else trust.maximum(matte(centres)))
+        dull = torch.zeros_like(trust) if matte is None else matte(centres)
+        trust = _LEAST_TRUST + trust.maximum(dull)
         if soft.weights.requires_grad:
             per_sample = trust.index_select(0, soft.rays)
             soft.weights.register_hook(lambda gradient: gradient * per_sample)
@@ -132,7 +133,7 @@ class SurfaceStage(Stage):
             )
             here, reach = soft.positions[draws.indices[:, 0]], max(2 * self.shape.unit, width)
             terms = shape_prior(
-                self.shape, self._diffuse, trust, here, normals, reach, 0.4**progress * self.options.smoothness
+                self.shape, self._diffuse, dull, here, normals, reach, 0.4**progress * self.options.smoothness
             )
             loss = loss + prior * (draws.weights[:, 0] * terms).mean()
             if self.options.distortion:
