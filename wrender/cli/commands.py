@@ -14,6 +14,11 @@ Masks = Literal["silhouette", "ignore"]
 _FLASH_CACHE, _NERF = FlashCacheOptions(), NeRFFitOptions()
 
 
+def run_folder(run: Path) -> Path:
+    """Of a run folder or a scene file."""
+    return run if run.is_dir() else run.parent
+
+
 def demo(out: Path = Path("wrender-demo"), minutes: float = 1.6, size: int = 200, device: str | None = None) -> None:
     """Photograph a procedural scene, fit it, and relight it under three skies. Needs no download.
 
@@ -38,6 +43,8 @@ def fit(
     downscale: int = 1,
     light: tuple[str, ...] = (),
     masks: Masks | None = None,
+    box: tuple[float, ...] = (),
+    exposure: Literal["auto", "even", "uneven"] = "auto",
     seed: int = 0,
     device: str | None = None,
     resume: bool = False,
@@ -53,11 +60,13 @@ def fit(
         data: A dataset or capture folder, or a bare folder of photos.
         out: The run folder.
         method: flash-cache can be relit; ngp gives novel views only; nerf is the classic, slow NeRF.
-        minutes: Wall-clock budget, loading included (default 15, or 5 for ngp; nerf takes a million steps).
+        minutes: Wall-clock budget, without a pose search (default 15, or 5 for ngp; nerf takes a million steps).
         steps: A budget of steps instead, which is repeatable on the CPU.
         downscale: Divide the photos' size by this.
         light: Of a dataset with several lights, those to fit.
         masks: How to read the capture's masks; by default as its format does.
+        box: Where the object is, without silhouettes: a factor on the default box's size, or X0 Y0 Z0 X1 Y1 Z1.
+        exposure: Whether exposure and white balance vary between the photos; by default they do in real captures.
         seed: For the fit's random numbers.
         device: cpu or cuda; by default CUDA where there is one.
         resume: Continue the run in the folder.
@@ -78,10 +87,14 @@ def fit(
             if method != owner:
                 raise ValueError(f"--{owner} options need --method {owner}, but the method is {method}")
             options = asdict(given)
-    options["tensorboard"] = tensorboard
+    if len(box) not in (0, 1, 6):
+        raise ValueError(f"--box takes one factor, or the six numbers of two corners, but got {len(box)} numbers")
+    options["box"] = None if not box else box[0] if len(box) == 1 else (box[:3], box[3:])
+    options |= {"tensorboard": tensorboard, "uneven_exposure": None if exposure == "auto" else exposure == "uneven"}
     RunFolder(out, resume, overwrite, tensorboard)  # Refuses before the photos are read.
+    starting = time.monotonic() - started
     photos = load_dataset(data, downscale=downscale, light=light or None, masks=masks, poses=out)
-    photos = replace(photos, load_seconds=time.monotonic() - started)
+    photos = replace(photos, load_seconds=starting + photos.load_seconds)
     fit(photos, method, minutes, steps, seed, device=device, out=out, resume=resume, overwrite=overwrite, **options)
     print(f"Wrote the scene and its previews to {out}")
 
@@ -105,7 +118,7 @@ def evaluate(
     Args:
         run: A run folder or a scene file.
         data: The dataset.
-        envmaps: A folder with the maps of the dataset's other lights, to score relighting.
+        envmaps: A folder with the maps, or the lamps.json, of the dataset's other lights, to score relighting.
         out: The folder for the two files; by default the run's.
         split: Of the dataset.
         downscale: Divide the photos' size by this.
@@ -121,13 +134,14 @@ def evaluate(
     from wrender.io.sheets import write_sheet
     from wrender.transport.scene import load
 
-    scene, folder = load(run, device), run if run.is_dir() else run.parent
+    scene, folder = load(run, device), run_folder(run)
     photos = load_dataset(data, split, downscale, light=light or None, masks=masks, poses=folder)
     report = evaluate(scene, photos, envmaps, spp=spp, lpips=lpips, progress=True)
     print(report)
     out = out or folder
     with replacing(out / "eval.json") as temporary:
-        temporary.write_text(json.dumps(report.scores | {"albedo_scale": report.albedo_scale}, indent=2) + "\n")
+        scales = {"albedo_scale": report.albedo_scale, "light_scale": report.light_scale}
+        temporary.write_text(json.dumps(report.scores | scales, indent=2) + "\n")
     rows = [[picture for pair in pairs for picture in pair] for pairs in report.pictures.values()]
     write_sheet(out / "eval.png", rows, ["ours", "truth"] * (len(rows[0]) // 2), list(report.pictures))
     print(f"Wrote {out / 'eval.json'} and {out / 'eval.png'}")

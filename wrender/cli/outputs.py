@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import tyro
 
-from wrender.cli.commands import Split
+from wrender.cli.commands import Split, run_folder
 
 Layer = Literal["color", "depth", "normal", "albedo", "roughness", "metallic"]
 
@@ -36,7 +36,7 @@ class Shots:
     elevation: float = 30
     """Of the orbit, in degrees."""
     up: str | None = None
-    """The world's up, for the orbit and the light: an axis or a direction, as in --up=-y or --up=0,-0.9,0.1."""
+    """Overrides the scene's up axis, for the orbit and the light, as in --up=-y or --up=0,-0.9,0.1."""
     spp: int | None = None
     """Samples a pixel (default 64, or 16 in a video; one ray for an ngp or nerf fit)."""
     bounces: int = 8
@@ -79,7 +79,7 @@ def render(
         _refuse_without_materials(run, scene.has_materials, f"and so no {missing[0]}")
     if shots.move != "camera":
         _refuse_without_materials(run, scene.has_materials, "so its light cannot turn")
-    write_pictures(scene, None, shots, out, layers, transparent=True)
+    write_pictures(scene, run_folder(run), None, shots, out, layers, transparent=True)
 
 
 def relight(
@@ -110,7 +110,7 @@ def relight(
 
     scene, light = load(run, device), EnvMap.load(env, rotate)
     _refuse_without_materials(run, scene.has_materials, "so it cannot be relit")
-    write_pictures(scene, light, shots, out, ["color"], transparent, albedo_scale)
+    write_pictures(scene, run_folder(run), light, shots, out, ["color"], transparent, albedo_scale)
 
 
 def view(
@@ -128,7 +128,7 @@ def view(
     Args:
         run: A run folder or a scene file.
         env: More lights to choose from: .exr or .hdr maps, or folders of them.
-        up: The world's up, for the orbit and the light: an axis or a direction, as in --up=-y or --up=0,-0.9,0.1.
+        up: Overrides the scene's up axis, for the orbit and the light, as in --up=-y or --up=0,-0.9,0.1.
         size: Pixels on the longer side of the refined picture.
         host: The address to listen on. The page has no password, so any other than loopback shows it to the network.
         port: The first port to try.
@@ -156,6 +156,7 @@ def export(
     triangles: int = 60_000,
     texture_size: int = 2048,
     resolution: int = 384,
+    upright: bool = False,
     device: str | None = None,
 ) -> None:
     """Write a fit as a textured GLB, with its light as an EXR beside it.
@@ -166,12 +167,14 @@ def export(
         triangles: About how many the mesh is simplified to.
         texture_size: Texels a side.
         resolution: Cells along the longest side of the lattice on which the surface is found.
+        upright: Stand the object on its up axis, and not where it lines up with the capture's cameras.
         device: cpu or cuda; by default CUDA where there is one.
     """
     from wrender.export.asset import export_glb
     from wrender.transport.scene import load
 
-    done = export_glb(load(run, device), out, triangles=triangles, texture_size=texture_size, resolution=resolution)
+    sizes = {"triangles": triangles, "texture_size": texture_size, "resolution": resolution}
+    done = export_glb(load(run, device), out, upright=upright, **sizes)
     print(
         f"Wrote {done.triangles} triangles to {done.mesh}" + (f", and the light to {done.light}" if done.light else "")
     )

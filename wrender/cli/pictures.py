@@ -26,11 +26,11 @@ _VIDEO_FRAMES, _VIDEO_SPP, _FPS = 72, 16, 24
 _OTHER_VIDEOS = ".avi", ".mkv", ".mov", ".webm"
 
 
-def _path(shots: Shots, upright: Upright, frames: int) -> CameraPath:
+def _path(shots: Shots, run: Path, upright: Upright, frames: int) -> CameraPath:
     if shots.data is not None and shots.cameras is not None:
         raise ValueError("give --data or --cameras, not both")
     if shots.data is not None:
-        return CameraPath(list(load_dataset(shots.data, shots.split, shots.downscale).cameras))
+        return CameraPath(list(load_dataset(shots.data, shots.split, shots.downscale, poses=run).cameras))
     if shots.cameras is not None:
         cameras, fps = read_cameras(shots.cameras, shots.size, _MAX_FRAMES)
         if not 1 <= (k := shots.downscale) <= (most := min(min(x.width, x.height) for x in cameras)):
@@ -43,12 +43,12 @@ def _path(shots: Shots, upright: Upright, frames: int) -> CameraPath:
     return CameraPath([upright.place(camera) for camera in circle])
 
 
-def _plan(shots: Shots, upright: Upright, video: bool) -> CameraPath:
+def _plan(shots: Shots, run: Path, upright: Upright, video: bool) -> CameraPath:
     """A camera for each frame."""
     if shots.frames is not None and not 1 <= shots.frames <= _MAX_FRAMES:
         raise ValueError(f"--frames must be from 1 to {_MAX_FRAMES}, but is {shots.frames}")
     frames = shots.frames or (_VIDEO_FRAMES if video else _ORBIT_FRAMES)
-    cameras, fps = _path(shots, upright, frames)
+    cameras, fps = _path(shots, run, upright, frames)
     cameras = cameras[:1] * frames if shots.move == "light" else cameras[: shots.frames]
     if video and len(sizes := {f"{x.width}×{x.height}" for x in cameras}) > 1:
         raise ValueError(f"a video's cameras must have one size, but they have {', '.join(sorted(sizes))}")
@@ -68,6 +68,7 @@ def _write_layer(path: Path, out: Layers, name: str, depths: tuple[float, float]
 @torch.no_grad()
 def write_pictures(
     scene: Scene,
+    run: Path,
     sky: EnvMap | None,
     shots: Shots,
     target: Path,
@@ -75,13 +76,13 @@ def write_pictures(
     transparent: bool,
     albedo_scale: Sequence[float] = (1, 1, 1),
 ) -> None:
-    """Under `sky` or else the scene's own light, into a video or else a folder."""
+    """Under `sky` or else the scene's own light, into a video or else a folder. `run` may hold the poses to follow."""
     video = is_video(target)
     if target.suffix.lower() in _OTHER_VIDEOS and not target.is_dir():
         raise ValueError(f"{target}: a video's name must end in .mp4 or .gif")
     scene = scene if sky is None else scene.relit([], albedo_scale)
     upright, layers = Upright.of(scene, shots.up), layers or (["color"] if video else layers_of(scene))
-    cameras, fps = _plan(shots, upright, video)
+    cameras, fps = _plan(shots, run, upright, video)
     spp = _VIDEO_SPP if shots.spp is None and video and scene.has_materials else shots.spp
 
     def renders() -> Iterator[tuple[Layers, tuple[float, float]]]:

@@ -26,13 +26,15 @@ class Dataset:
         images: Linear, premultiplied RGBA, each of shape (H, W, 4). Alpha is the object's silhouette, or all ones.
             Those from `load_dataset` are read from their files each time they are asked for.
         paths: The photos' files, if they came from files.
-        load_seconds: How long loading took. `fit` counts this against its budget.
+        load_seconds: How long loading took, without a search for poses. `fit` counts this against its budget.
         valid: For each photo, (H, W) booleans that are False on pixels to ignore; or None, if there are none.
         lights: For each photo, the index of the light that it was taken under; or None, if the layout names none.
         light_names: What the capture calls each of those lights.
         points: Sparse points on the scene's surfaces, shape (N, 3), if the capture has them.
         notes: What was found and how it was read, a line each.
         downscale: By how much the photos are smaller than the capture's.
+        uneven_exposure: Whether exposure and white balance may differ between the photos.
+        up: The world's up direction, if it is known. Otherwise a fit estimates it from the cameras.
     """
 
     cameras: Sequence[Camera]
@@ -45,6 +47,8 @@ class Dataset:
     points: Tensor | None = None
     notes: Sequence[str] = ()
     downscale: float = 1
+    uneven_exposure: bool = False
+    up: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
         if len(self.cameras) != len(self.images) or len(self.cameras) == 0:

@@ -61,3 +61,4 @@ class Capture(NamedTuple):
     light_names: Sequence[str] = ()
     notes: Sequence[str] = ()
     upright: bool = False  # Whether the poses are known to be for photos that are turned as their EXIF tags say
+    search_seconds: float = 0.0  # Spent on finding the poses

@@ -16,6 +16,7 @@ from wrender.datasets.photos import FromFiles, PhotoFile
 
 Masks = Literal["silhouette", "ignore"]
 _HOLD_OUT = 8
+_RENDERED = "Blender-Synthetic", "TensoIR-Synthetic"
 log = logging.getLogger(__name__)
 
 
@@ -96,11 +97,13 @@ def load_dataset(
         [file.camera for file in files],
         FromFiles(files, PhotoFile.image),
         [frame.path for frame in frames],
-        time.monotonic() - start,
+        time.monotonic() - start - capture.search_seconds,
         valid=FromFiles(files, PhotoFile.valid) if any(file.keep or file.drop for file in files) else None,
         lights=[frame.light for frame in frames] if capture.light_names else None,
         light_names=tuple(capture.light_names),
         points=capture.points,
         notes=tuple(notes),
         downscale=max(downscale, factor),
+        uneven_exposure=capture.layout not in (*_RENDERED, "OpenIllumination"),
+        up=(0.0, 0.0, 1.0) if capture.layout in _RENDERED else None,
     )

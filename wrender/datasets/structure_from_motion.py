@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -98,16 +99,17 @@ def read_bare(root: Path, photos: Sequence[Path], split: str, poses: Path | None
         raise ValueError(
             f"{root}: holds photos but no poses; give a folder to keep them in as poses, such as the run's"
         )
-    folder = poses / POSES_FOLDER
+    folder, start = poses / POSES_FOLDER, time.monotonic()
     if not (folder / _RECORD).is_file():
         if split != "train":
             raise FileNotFoundError(
                 f"{folder}: holds no poses for {root}; a fit, or loading the train split, finds them"
             )
         find_poses(photos, folder)
+    searched = time.monotonic() - start
     known = read_json(folder / _RECORD)
     if known != {photo.name: photo.stat().st_size for photo in photos}:
         raise ValueError(f"{folder}: holds the poses of other photos than {root} has; delete it, or use another folder")
     capture = read_colmap(folder, root, photos[0].parent)
     note = f"Poses: found for {len(capture.frames)} of {len(photos)} photos, and kept in {folder}"
-    return capture._replace(layout="photos without poses", notes=[note], upright=True)
+    return capture._replace(layout="photos without poses", notes=[note], upright=True, search_seconds=searched)

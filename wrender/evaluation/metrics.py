@@ -15,12 +15,16 @@ def psnr(mean_squared_error: Tensor | float) -> float:
     return -10 * math.log10(max(float(mean_squared_error), 1e-10))
 
 
-def ssim(picture: Tensor, truth: Tensor) -> float:
-    """Wang et al.'s index for (H, W, 3) values from 0 to 1, with their Gaussian window."""
+def ssim(picture: Tensor, truth: Tensor, valid: Tensor | None = None) -> float:
+    """Wang et al.'s index for (H, W, 3) values from 0 to 1, with their Gaussian window; over the `valid` pixels."""
     if min(picture.shape[:2]) < _SSIM_WINDOW:
         raise ValueError(f"SSIM needs {_SSIM_WINDOW} pixels a side, but the pictures have {tuple(picture.shape[:2])}")
     window = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
-    return float(structural_similarity(picture.numpy(), truth.numpy(), data_range=1, channel_axis=2, **window))
+    pair = picture.numpy(), truth.numpy()
+    index = torch.from_numpy(structural_similarity(*pair, data_range=1, channel_axis=2, full=True, **window)[1])
+    counted = torch.ones(picture.shape[:2], dtype=torch.bool) if valid is None else valid
+    inner = (slice(_SSIM_WINDOW // 2, -(_SSIM_WINDOW // 2)),) * 2  # Where the window fits
+    return float((index[inner][counted[inner]] if counted[inner].any() else index[counted]).double().mean())
 
 
 def albedo_scale(predicted: Tensor, truth: Tensor) -> Tensor:

@@ -23,6 +23,15 @@ class Part(NamedTuple):
     origin: Tensor  # (3,), which its vertices are relative to, so that they stay precise far from the world's
     textures: dict[str, np.ndarray]
 
+    def turned(self, rotation: Tensor) -> "Part":
+        """About the world's origin, by a (3, 3) matrix."""
+
+        def turn(vectors: Tensor) -> Tensor:
+            return torch.cat([vectors[..., :3] @ rotation.T.to(vectors), vectors[..., 3:]], dim=-1)
+
+        vectors = {name: turn(getattr(self.atlas, name)) for name in ("vertices", "normals", "tangents")}
+        return Part(self.atlas._replace(**vectors), turn(self.origin), self.textures)
+
 
 def _y_up(vectors: Tensor) -> Tensor:
     """(x, y, z) to (x, z, -y), which importers undo. A fourth component stays."""

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from scipy.ndimage import distance_transform_edt
 from torch import Tensor
 
+from wrender.fitting.framing import crossing
 from wrender.model.camera import Camera
 from wrender.model.grids import cells_over, extent, lattice
 from wrender.ops.density import Bounds, as_bounds
@@ -95,7 +96,7 @@ def _carve(cameras: Sequence[Camera], silhouettes: Sequence[Silhouette], bounds:
     return Hull(bounds, inside.view(cells))
 
 
-def _tight_bounds(hull: Hull) -> Bounds:
+def tight_bounds(hull: Hull) -> Bounds:
     filled = hull.inside.nonzero()
     low, high = torch.tensor(hull.bounds, dtype=torch.float64)
     cell = (high - low) / torch.tensor(hull.inside.shape)
@@ -106,13 +107,9 @@ def find_hull(cameras: Sequence[Camera], silhouettes: Sequence[Silhouette]) -> H
     """Carve a box around the cameras' common focus, and again inside what is left, until it stops shrinking."""
     positions = torch.stack([camera.position for camera in cameras]).double()
     axes = F.normalize(torch.stack([camera.to_world[:3, 2] for camera in cameras]).double(), dim=-1)
-    across = torch.eye(3) - axes[:, :, None] * axes[:, None, :]
-    offsets = (across @ (positions - positions.mean(0))[..., None]).sum(0)
-    focus = positions.mean(0) + (torch.linalg.pinv(across.sum(0), rtol=1e-6) @ offsets)[:, 0]
+    focus = crossing(cameras)[0]
     reach = float((positions - focus).norm(dim=-1).median())
-    if not (positions - positions[0]).any() or reach == 0:
-        raise ValueError("the cameras see nothing in depth: a fit needs photos from at least two positions")
-    if (((focus - positions) * axes).sum(-1) > 0).float().mean() > 0.5:
+    if reach == 0 or (((focus - positions) * axes).sum(-1) > 0).float().mean() > 0.5:
         raise ValueError(
             "the cameras see nothing in common: they face away from each other. "
             "Poses must go from camera to world, with the camera looking down -z and +y up"
@@ -120,8 +117,8 @@ def find_hull(cameras: Sequence[Camera], silhouettes: Sequence[Silhouette]) -> H
 
     bounds = as_bounds((focus - reach, focus + reach))
     for _ in range(8):
-        before, bounds = bounds, _tight_bounds(_carve(cameras, silhouettes, bounds, _SEARCH_CELLS))
+        before, bounds = bounds, tight_bounds(_carve(cameras, silhouettes, bounds, _SEARCH_CELLS))
         if extent(bounds) > 0.85 * extent(before):
             break
-    bounds = _tight_bounds(_carve(cameras, silhouettes, bounds, _HULL_CELLS))
+    bounds = tight_bounds(_carve(cameras, silhouettes, bounds, _HULL_CELLS))
     return _carve(cameras, silhouettes, bounds, _HULL_CELLS)

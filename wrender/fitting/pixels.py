@@ -17,6 +17,7 @@ from wrender.fitting.streaming import PhotoStream, thinned
 from wrender.io.color import to_linear, to_srgb, unpremultiply
 from wrender.model.camera import Camera, Rays, rays_through
 from wrender.model.grids import cells_over, extent
+from wrender.ops.density import Bounds
 
 _MARGIN = 0.03  # Of the object's size in a photo. Rays further out than this miss the hull.
 OPAQUE = 0.99  # Alpha
@@ -66,6 +67,13 @@ def stored_pixels(photo: Photo, columns: Tensor, rows: Tensor) -> Tensor:
     return values
 
 
+def grid_over(bounds: Bounds, coarsest: int, cell: float, levels: int, max_rows: int, width: int) -> dict[str, Any]:
+    """Arguments for a `HashGrid` whose finest cells have about this length."""
+    finest = min(max(extent(bounds) / cell, 2 * coarsest), _FINEST)
+    resolutions = [cells_over(bounds, resolution) for resolution in np.geomspace(coarsest, finest, levels)]
+    return {"bounds": bounds, "resolutions": resolutions, "max_rows": max_rows, "width": width}
+
+
 class TrainingPixels:
     """The pixels on and near the object, in 9 bytes each, and the hull that their silhouettes carve.
 
@@ -80,7 +88,7 @@ class TrainingPixels:
     def __init__(self, data: Dataset, device: torch.device, hull: Hull | None = None, everywhere: bool = False) -> None:
         cameras = [camera.to("cpu", torch.float32) for camera in data.cameras]
         stream = PhotoStream(data, _KEPT_BYTES, _TILE)
-        self.uneven_exposure = False
+        self.uneven_exposure = data.uneven_exposure
         self.lights = torch.tensor(data.lights or [0] * len(data), device=device)  # Each photo's
 
         def read(view: int) -> tuple[Silhouette, Tensor, Tensor, Tensor]:
@@ -117,10 +125,7 @@ class TrainingPixels:
 
     def grid(self, coarsest: int, finest_cell: float, levels: int, max_rows: int, width: int) -> dict[str, Any]:
         """Arguments for a `HashGrid` over the hull whose finest cells are `finest_cell` pixels wide."""
-        bounds = self.hull.bounds
-        finest = min(max(extent(bounds) / (finest_cell * self.footprint), 2 * coarsest), _FINEST)
-        resolutions = [cells_over(bounds, resolution) for resolution in np.geomspace(coarsest, finest, levels)]
-        return {"bounds": bounds, "resolutions": resolutions, "max_rows": max_rows, "width": width}
+        return grid_over(self.hull.bounds, coarsest, finest_cell * self.footprint, levels, max_rows, width)
 
     def tile_views(self) -> Tensor:
         return self._tiles[:, 0].long()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from wrender.datasets.dataset import Dataset, reduce
 from wrender.fitting.board import Board
+from wrender.fitting.framing import shrunk
 from wrender.io.archive import read_archive, write_archive
 from wrender.io.atomic import remove_partial, replacing
 from wrender.io.color import over_white
@@ -63,9 +64,7 @@ class RunFolder:
     @torch.no_grad()
     def write_pictures(self, scene: Scene, data: Dataset, step: int, history: History, side: int) -> None:
         """A preview beside the first photo, the loss curve, and the light."""
-        camera = data.cameras[0]
-        zoom = min(1, side / max(camera.width, camera.height))
-        camera = camera.resized(max(1, round(zoom * camera.width)), max(1, round(zoom * camera.height)))
+        camera = shrunk(data.cameras[0], side)
         photo = reduce(data.images[0], camera)
         out = render(scene, camera, _PREVIEW_SPP if scene.has_materials else None, seed=0, background=0)
         pictures = {"photo": over_white(photo[..., :3], photo[..., 3])}

@@ -61,6 +61,10 @@ class Stage(nn.Module):
     def finish(self) -> None:
         """Bring the model into its final form."""
 
+    def lasting(self) -> dict[str, Tensor]:
+        """The part of its `state_dict` that later stages are made from, if they do not hold it themselves."""
+        return {}
+
     def scene(self) -> Scene:
         """The model as it is now."""
         raise NotImplementedError

@@ -66,6 +66,7 @@ class Trainer:
         device: torch.device,
     ) -> None:
         self.data, self.schedule, self.folder, self.identity, self.history = data, schedule, folder, identity, history
+        self.lasting: dict[str, Tensor] = {}  # Of finished stages; every checkpoint holds it.
         self._origin = started - schedule.seconds
         self._generator = generator_of(device)
         self._saving_seconds = 1.0 if folder else 0.0
@@ -121,6 +122,15 @@ class Trainer:
         for table in tables:
             accumulate_in_place(table, enabled=False)
 
+    def close(self, stage: Stage, saved: dict[str, Tensor] | None) -> None:
+        """Finish a stage. If an earlier process trained it, `saved` is the checkpoint of a later one."""
+        prefix = f"lasting.{stage.title}."
+        if saved is None:
+            stage.finish()
+        elif kept := {name.removeprefix(prefix): x for name, x in saved.items() if name.startswith(prefix)}:
+            stage.load_state_dict(kept, strict=False)
+        self.lasting |= {prefix + name: x for name, x in stage.lasting().items()}
+
     def _report(self, stage: Stage, error: float, bar: tqdm) -> None:
         schedule = self.schedule
         if not math.isfinite(error):
@@ -140,7 +150,7 @@ class Trainer:
             raise FloatingPointError(f"the fit diverged by step {self.schedule.steps}; try another seed")
         if self.folder is None:
             return
-        tensors = stage.state_dict(prefix="stage.") | {"random": self._generator.get_state()}
+        tensors = stage.state_dict(prefix="stage.") | {"random": self._generator.get_state()} | self.lasting
         for index, state in optimizer.state_dict()["state"].items():
             tensors.update({f"adam.{index}.{name}": state[name] for name in _ADAM_STATE})
         content = {"identity": self.identity, "schedule": asdict(self.schedule), "history": self.history}

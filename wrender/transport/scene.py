@@ -1,9 +1,11 @@
 """Scenes and their files."""
 
+import math
 import os
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +19,7 @@ from wrender.model.storage import describe, rebuild
 from wrender.model.values import Value
 from wrender.model.volume import Volume
 from wrender.ops._checks import choose_device
+from wrender.ops.density import as_bounds
 
 SCENE_FILE, CHECKPOINT_FILE = "scene.safetensors", "checkpoint.safetensors"  # In a run folder
 
@@ -31,15 +34,38 @@ def _members(name: str, given: Sequence[nn.Module], kinds: tuple[type, ...]) -> 
     return nn.ModuleList(given)
 
 
+def as_direction(name: str, given: Any) -> tuple[float, ...]:
+    """Three numbers, scaled to unit length."""
+    try:
+        numbers = [float(x) for x in given]
+    except (TypeError, ValueError):
+        numbers = []
+    if len(numbers) != 3 or not 0 < (length := math.hypot(*numbers)) < math.inf:
+        raise ValueError(f"{name} must be a direction of three numbers, but is {given!r}")
+    return tuple(x / length for x in numbers)
+
+
 class Scene(nn.Module):
     """Objects and the lights on them. Their tensors are held by reference, so an edit shows in the next render."""
 
     objects: Sequence[Volume | Mesh | NeRF]
     lights: Sequence[Light]
 
-    def __init__(self, objects: "Sequence[Volume | Mesh | NeRF | Scene]", lights: Sequence[Light] = ()) -> None:
-        """A scene among the objects, such as a fit, stands for its objects, without its lights."""
+    def __init__(
+        self,
+        objects: "Sequence[Volume | Mesh | NeRF | Scene]",
+        lights: Sequence[Light] = (),
+        *,
+        up: Sequence[float] = (0, 0, 1),
+        box: Any = None,
+    ) -> None:
+        """A scene among the objects, such as a fit, stands for its objects, without its lights.
+
+        Neither `up` nor `box` changes a render. Orbits, the viewer and the lights that they place follow `up`. `box` is
+        the low and high corner of the object, in a fit of photos with a background.
+        """
         super().__init__()
+        self.up, self.box = as_direction("up", up), None if box is None else as_bounds(box)
         if isinstance(objects, Sequence):
             objects = [x for member in objects for x in (member.objects if isinstance(member, Scene) else [member])]
         self.add_module("objects", _members("objects", objects, (Volume, Mesh, NeRF)))
@@ -67,7 +93,13 @@ class Scene(nn.Module):
         return next(usable, torch.empty(0) if default is None else default).new_empty(0)
 
     def bounding_sphere(self) -> tuple[Tensor, float]:
-        """The centre, on the CPU, and the radius of a sphere around all meshes and all that has density."""
+        """The centre, on the CPU, and the radius of a sphere around all meshes and all that has density.
+
+        A fit that holds its object's surroundings too gives the sphere that is as wide as its `box`.
+        """
+        if self.box is not None and not self.has_materials:
+            low, high = torch.tensor(self.box)
+            return (low + high) / 2, float((high - low).max()) / 2
         corners = torch.cat([torch.empty(0, 3), *(member.filled_points() for member in self.objects)])
         if len(corners) == 0:
             raise ValueError("the scene is empty")
@@ -84,12 +116,13 @@ class Scene(nn.Module):
         def scaled(material: Material | Medium) -> Material | Medium:
             return material if isinstance(material, Medium) else ScaledAlbedo(material, albedo_scale)
 
-        return Scene([x.with_material(scaled) for x in self.objects if not isinstance(x, NeRF)], lights)
+        objects = [x.with_material(scaled) for x in self.objects if not isinstance(x, NeRF)]
+        return Scene(objects, lights, up=self.up, box=self.box)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a safetensors file, completely or not at all."""
         tensors: dict[str, Tensor] = {}
-        content = {name: describe(getattr(self, name), name, tensors) for name in ("objects", "lights")}
+        content = {name: describe(getattr(self, name), name, tensors) for name in ("objects", "lights", "up", "box")}
         write_archive(path, "scene", content, tensors)
 
 

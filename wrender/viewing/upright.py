@@ -10,7 +10,7 @@ from torch import Tensor
 
 from wrender.model.camera import Camera
 from wrender.model.lights import EnvMap
-from wrender.transport.scene import Scene
+from wrender.transport.scene import Scene, as_direction
 
 Up = str | Sequence[float] | None
 
@@ -18,20 +18,18 @@ Up = str | Sequence[float] | None
 def up_of(scene: Scene, given: Up) -> Tensor:
     """The scene's unit up vector. One that is given is an axis, such as "z" or "-y", three numbers, or "X,Y,Z"."""
     if given is None:
-        given = "z"
+        given = scene.up
     axes = {sign + name: float(sign + "1") * x for name, x in zip("xyz", torch.eye(3), strict=True) for sign in "+-"}
     if isinstance(given, str) and (name := given.lower().rjust(2, "+")) in axes:
         return axes[name]
     try:
-        up = torch.tensor([float(x) for x in (given.split(",") if isinstance(given, str) else given)])
-    except (TypeError, ValueError):
-        up = torch.empty(0)
-    if up.shape != (3,) or not 0 < up.norm() < math.inf:
-        raise ValueError(f"up must be an axis, such as z or -y, or a direction, such as 0,-0.9,0.1, but is {given!r}")
-    return up / up.norm()
+        return torch.tensor(as_direction("up", given.split(",") if isinstance(given, str) else given))
+    except ValueError:
+        expected = "an axis, such as z or -y, or a direction, such as 0,-0.9,0.1"
+        raise ValueError(f"up must be {expected}, but is {given!r}") from None
 
 
-def _axes(up: Tensor) -> Tensor:
+def axes_of(up: Tensor) -> Tensor:
     """The rotation that takes +z to `up` and keeps +x as well as it can; or +y, if `up` is nearly along x."""
     if up[0].abs() > 0.9:
         x = F.normalize(torch.linalg.cross(torch.eye(3)[1], up), dim=0)
@@ -64,7 +62,7 @@ class Upright:
 
     @staticmethod
     def of(scene: Scene, up: Up = None) -> "Upright":
-        return Upright(_axes(up_of(scene, up)), *scene.bounding_sphere())
+        return Upright(axes_of(up_of(scene, up)), *scene.bounding_sphere())
 
     def place(self, camera: Camera) -> Camera:
         """Bring a camera from this frame into the world."""
@@ -93,4 +91,4 @@ class Upright:
         if sky is not None:
             return scene.relit([self.sky(sky, degrees, in_world=False).to(scene.blank().device)])
         lights = [self.sky(x, degrees, in_world=True) if isinstance(x, EnvMap) else x for x in scene.lights]
-        return Scene(scene.objects, lights) if degrees else scene
+        return Scene(scene.objects, lights, up=scene.up, box=scene.box) if degrees else scene
