@@ -101,7 +101,7 @@ def test_export_leaves_the_surroundings_out(circled, upright, tmp_path):
         assert y.mean() == pytest.approx(CENTRE @ TURN[:, 2], abs=0.5 * SCALE)
     else:
         radii = (torch.stack([x, -z, y], dim=1) - CENTRE).norm(dim=1) / SCALE
-        assert radii.median() == pytest.approx(1, abs=0.2) and radii.max() < 2.7
+        assert radii.median() == pytest.approx(1, abs=0.2) and radii.max() < 3.4
 
 
 def test_the_cut_out_object_is_the_ball(circled, device):

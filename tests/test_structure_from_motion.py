@@ -7,6 +7,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from scipy.spatial import procrustes
 
 import wrender as wr
+from wrender.cli import main
 from wrender.datasets import structure_from_motion
 
 
@@ -40,6 +41,9 @@ def test_a_bare_folder_gets_its_poses_once_and_keeps_them_in_the_run(tmp_path, m
     assert procrustes(eyes, poses[:, :3, 3].numpy())[2] < 1e-3  # The share of their variance that a similarity leaves
     assert (poses[:, 2, 1] > 0.95).all() and train.images[0].shape == (240, 160, 4)
     assert sorted(photos.rglob("*")) == before and len(train.points) > 50
+    assert main(["fit", str(photos), "--out", str(run), "--method", "ngp", "--steps", "1", "--downscale", "4"]) == 0
+    assert main(["render", str(run), "--out", str(tmp_path / "out"), "--data", str(photos), "--downscale", "8"]) == 0
+    assert wr.read_image(tmp_path / "out/color_0000.png").shape == (30, 20, 4)
     before[2].write_bytes(before[2].read_bytes() + b"\0")
     with pytest.raises(ValueError, match="poses of other photos"):
         wr.load_dataset(photos, poses=run)

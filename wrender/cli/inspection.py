@@ -1,5 +1,6 @@
 """`wrender inspect`. It imports what it needs when it runs, so that `--help` is instant."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -26,6 +27,7 @@ def inspect(
     from wrender.datasets.layouts import MissingSplitError
     from wrender.datasets.loading import load_dataset, log
     from wrender.datasets.summary import describe, draw_cameras
+    from wrender.fitting.framing import Framing, estimate_up
 
     splits, missing = {}, []
     for split in "train", "val", "test":
@@ -39,6 +41,11 @@ def inspect(
     if not splits:
         raise missing[0]
     print(describe(splits))
+    first = next(iter(splits.values()))
+    if not first.has_silhouettes:
+        with suppress(ValueError):  # Cameras that all stand in one place have no box.
+            print("Box:", *(f"{x:.6g}" for corner in Framing.of(first).box for x in corner))
+    print("Up:", ",".join(f"{x:.3f}" for x in first.up or estimate_up(first.cameras)))
     if any(out.parent.resolve() == photos.paths[0].parent.resolve() for photos in splits.values()):
         raise ValueError(f"{out}: would lie among the photos, and be taken for one; choose another --out")
     draw_cameras(splits, out)

@@ -28,14 +28,14 @@ _REACH = 0.9  # Of the innermost box from the focus, in camera distances
 _GROWTHS = 4, 20  # The sizes of the further boxes, in those of the innermost
 _BACKDROP, _BACKDROP_CELLS = 400, 16  # The size of the box whose walls stop every ray
 _OCCUPANCY_CELLS, _FAR_CELLS, _COVERAGE_CELLS, _COVERAGE_VIEWS = 96, 40, 32, 64
-_EMPTY, _UNLIKELY = 0.2, 0.7  # In camera distances. Nothing lies closer to a camera than the first.
+_EMPTY, _UNLIKELY = 0.2, 0.65  # In camera distances. Nothing lies closer to a camera than the first.
 _FIRST_RAYS, _MOST_RAYS, _FOCUS = 512, 4096, 0.7
 _FIRST_WIDTH, _LAST_WIDTH = 1 / 64, 1.2  # Of the shell: as a share of its box, and in pixels
 _DENSITY_CELL, _FEATURE_CELL, _FAR_COARSER = 3.0, 1.2, 2  # In pixels
 _SHARPENING, _SHARPENING_STEPS = 0.9, 300  # The share of the stage over which the shell narrows, and the fewest steps
 _FOG, _THIN_FOG = -2.5, -3.7  # h in widths at the start, where all cameras look and where none does
 _SPENT = 0.01  # A ray with less light left goes no further.
-_NEARNESS, _DISTORTION, _LEAK, _OWN_COLOR = 0.02, 0.01, 0.012, 0.1  # Weights
+_NEARNESS, _DISTORTION, _LEAK, _OWN_COLOR = 0.025, 0.005, 0.012, 0.1  # Weights
 _MATCH = 0.05  # The sRGB error at which a box still about explains a pixel
 _ALONE = 0.5  # The share of the stage in which each box also learns to show the photos by itself
 
@@ -107,6 +107,7 @@ class CaptureStage(Stage):
 
     title = "capture"
     sharpness: Tensor
+    reaches: Tensor  # For each camera, the distance within which things are unlikely
 
     def __init__(self, pixels: TrainingPixels, data: Dataset, framing: Framing) -> None:
         super().__init__()
@@ -123,6 +124,9 @@ class CaptureStage(Stage):
             glow.fill(glow.density.width * (_THIN_FOG + (_FOG - _THIN_FOG) * share / share.max().clamp_min(1e-6)), 0)
         glows.append(_backdrop(_grown(inner, _BACKDROP), angle * _BACKDROP * extent(inner) / 2))
         self.glows: Any = nn.ModuleList(glows)
+        distances = torch.stack([(camera.position - framing.focus).norm() for camera in cameras])
+        reaches = _UNLIKELY * distances.clamp(_EMPTY * framing.distance, framing.distance)
+        self.register_buffer("reaches", reaches, persistent=False)
         self.register_buffer("sharpness", torch.zeros(()))
         self.register_load_state_dict_post_hook(CaptureStage._narrow)
 
@@ -141,6 +145,7 @@ class CaptureStage(Stage):
             self.finish()
         batch = self.sampler.draw(step, min(_FIRST_RAYS + step, _MOST_RAYS))
         origins, directions = self.pixels.rays(batch)
+        reach = self.reaches.index_select(0, batch.views)
         alive, left = torch.arange(len(origins), device=origins.device), torch.ones_like(batch.alpha)
         color, penalty = torch.zeros_like(origins), origins.new_zeros(())
         for glow in self.glows:
@@ -149,7 +154,7 @@ class CaptureStage(Stage):
             srgb = glow.srgb(samples, weights, directions[alive])
             if glow is not self.glows[-1]:
                 misfit = (srgb - batch.srgb[alive]).abs().mean(1)
-                own = self._penalty(glow, samples, weights, alpha, (-misfit.detach() / _MATCH).exp())
+                own = self._penalty(glow, samples, weights, alpha, (-misfit.detach() / _MATCH).exp(), reach[alive])
                 # Without this, a box would keep the dark things and leave the bright ones to the next.
                 own = own + _OWN_COLOR * max(1 - progress / _ALONE, 0) * (misfit * (1 - alpha.detach())).mean()
                 penalty = penalty + own * left.detach().sum() / len(origins)
@@ -162,8 +167,10 @@ class CaptureStage(Stage):
         loss, errors = photo_loss(batch, to_srgb(self.exposure(color, batch)), batch.alpha, 0)
         return Loss(loss + penalty, self.sampler.report(batch, errors))
 
-    def _penalty(self, glow: Glow, samples: ops.Samples, weights: Tensor, alpha: Tensor, match: Tensor) -> Tensor:
-        """On fog, on what is near a camera, and at first on rays that leave the box.
+    def _penalty(
+        self, glow: Glow, samples: ops.Samples, weights: Tensor, alpha: Tensor, match: Tensor, reach: Tensor
+    ) -> Tensor:
+        """On fog, on what is within `reach` of a camera, and at first on rays that leave the box.
 
         A far box can paint each photo by itself, so the nearest whose colours `match` them must win.
         """
@@ -172,9 +179,9 @@ class CaptureStage(Stage):
             scale = (samples.distances / self.framing.distance).square().clamp_max(1)
             samples.density.register_hook(lambda gradient: gradient * scale)
         soft = SoftRays(samples.offsets, samples.rays, samples.distances, samples.positions, weights, alpha)
-        near = weights @ (1 - samples.distances / (_UNLIKELY * self.framing.distance)).clamp_min(0) / len(alpha)
+        near = weights @ (1 - samples.distances / reach.index_select(0, samples.rays)).clamp_min(0) / len(alpha)
         fog, leak = soft.distortion(extent(glow.density.bounds) / 2), ((1 - alpha) * match).mean()
-        return _NEARNESS * near + _DISTORTION * self.sharpness * fog + _LEAK * (1 - 0.9 * self.sharpness) * leak
+        return (_NEARNESS * near + _LEAK * leak) * (1 - 0.8 * self.sharpness) + _DISTORTION * self.sharpness * fog
 
     def finish(self) -> None:
         for glow in self.glows[:-1]:

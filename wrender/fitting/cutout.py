@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from scipy.ndimage import grey_closing
 from torch import Tensor
 
 from wrender import ops
@@ -16,10 +17,12 @@ from wrender.fitting.hull import Hull, tight_bounds
 from wrender.fitting.pixels import TrainingPixels
 from wrender.model.camera import Camera, Rays
 from wrender.model.grids import cells_over, extent, lattice
-from wrender.ops.density import Bounds
+from wrender.ops.density import Bounds, as_bounds
 
 _RAYS, _LEAST_SIDE = 2**21, 96  # Of all depth maps together; and pixels along each one's longer side
 _CARVING_VIEWS, _SEARCH_CELLS, _HULL_CELLS = 64, 32, 80
+_STOPPED = 0.35  # A ray ends where it has lost this share of its light, so that fur counts as a surface.
+_BORDER = 3  # Empty cells around the hull, which close the surface where the box cuts it
 _MARGIN = 1.5  # Cells that the hull keeps in front of where rays end
 _MIN_SEEN = 1 / 3  # The share of the photos that must face a hidden cell
 
@@ -67,6 +70,13 @@ def _carve(views: Sequence[tuple[Camera, Tensor]], bounds: Bounds, resolution: i
     return Hull(bounds, inside)
 
 
+def _closed(hull: Hull) -> Hull:
+    """With its pits filled, and a border."""
+    inside, corners = F.pad(hull.inside, (_BORDER,) * 6).numpy(), torch.tensor(hull.bounds, dtype=torch.float64)
+    border = _BORDER * corners.diff(dim=0) / torch.tensor(hull.inside.shape) * torch.tensor([[-1], [1]])
+    return Hull(as_bounds(corners + border), torch.from_numpy(grey_closing(inside, 2 * _BORDER - 1)))
+
+
 @torch.no_grad()
 def cut_out(data: Dataset, field: ops.DensityField, box: Bounds) -> TrainingPixels:
     """The pixels of what lies in the box, as if the photos had its silhouettes. It draws no random numbers."""
@@ -75,12 +85,12 @@ def cut_out(data: Dataset, field: ops.DensityField, box: Bounds) -> TrainingPixe
         aspect = max(whole.width, whole.height) / min(whole.width, whole.height)
         camera = shrunk(whole.to("cpu", torch.float32), max(math.sqrt(_RAYS / len(data) * aspect), _LEAST_SIDE))
         rays = camera.to(device).rays()
-        depths = ops.free_flight(field, *rays, field.table.new_tensor(0.5))
+        depths = ops.free_flight(field, *rays, field.table.new_tensor(_STOPPED))
         masks.append(_classify(rays, depths, box).cpu())
         if view % math.ceil(len(data) / _CARVING_VIEWS) == 0:
             views.append((camera, depths.cpu()))
     low, high = torch.tensor(tight_bounds(_carve(views, box, _SEARCH_CELLS))).clamp(*torch.tensor(box)).tolist()
-    hull = _carve(views, (tuple(low), tuple(high)), _HULL_CELLS)
+    hull = _closed(_carve(views, (tuple(low), tuple(high)), _HULL_CELLS))
 
     def enlarged(view: int, layer: int) -> Tensor:
         size = data.cameras[view].height, data.cameras[view].width

@@ -16,6 +16,7 @@ from wrender.ops.density import Bounds, as_bounds
 
 _UPRIGHT_DEG = 20  # An estimate this near to +z says that the world was levelled.
 _CONVERGING = math.sin(math.radians(6)) ** 2  # The least spread of the cameras' axes at which their crossing counts
+_WIDEST = 0.55  # Half of the default box, in camera distances. Its corners then stay short of the cameras.
 _SWEPT_VIEWS, _SWEPT_SIDE, _SWEPT_DEPTHS = 12, 96, 64
 _NEAREST, _FARTHEST = 0.5, 60  # Of the swept depths, in spreads of the cameras
 
@@ -102,7 +103,7 @@ class Framing(NamedTuple):
 
     @staticmethod
     def of(data: Dataset, box: float | Bounds = 1.0) -> "Framing":
-        """The default box is a cube, as wide as the narrower side of a photo is at the focus."""
+        """The default box is a cube, whose face has the area of a photo at the focus."""
         cameras = [camera.to("cpu", torch.float32) for camera in data.cameras]
         try:
             focus, spread = crossing(cameras)
@@ -112,7 +113,7 @@ class Framing(NamedTuple):
         focus = focus.float() if ahead and spread > _CONVERGING else _swept_focus(data, cameras)
         distance = float(torch.stack([(camera.position - focus).norm() for camera in cameras]).median())
         if isinstance(box, float):
-            tangents = torch.stack([(torch.tensor([x.width, x.height]) / x.intrinsics[:2]).min() for x in cameras]) / 2
-            half = box * distance * math.sin(math.atan(tangents.median()))
+            sides = torch.stack([(torch.tensor([x.width, x.height]) / x.intrinsics[:2]).prod().sqrt() for x in cameras])
+            half = box * distance * min(float(sides.median()) / 2, _WIDEST)
             box = as_bounds((focus - half, focus + half))
         return Framing(focus, distance, box)
