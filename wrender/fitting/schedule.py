@@ -38,7 +38,9 @@ class Schedule:
     def spent(self) -> float:
         return self.seconds if self.timed else self.steps
 
-    def advance(self, seconds: float, end: float, reserve: float, least_steps: int = LEAST_STEPS) -> None:
+    def advance(
+        self, seconds: float, end: float, reserve: float, least_steps: int = LEAST_STEPS, most_steps: float = math.inf
+    ) -> None:
         """Count a step of the stage that ends at this share of the budget, less `reserve` seconds."""
         self.seconds, self.steps, self.stage_steps = seconds, self.steps + 1, self.stage_steps + 1
         if self.timed and self.stage_steps == 1:
@@ -46,6 +48,7 @@ class Schedule:
         last = end * self.budget - reserve if self.timed else round(end * self.budget)
         done = (self.spent - self.first_spent) / (last - self.first_spent) if self.spent < last else 1.0
         progress = 1 - (1 - self.first_progress) * (1 - done)
+        progress = max(progress, self.stage_steps / most_steps)
         self.progress = max(self.progress, min(progress, self.stage_steps / least_steps if self.timed else 1, 1))
 
     def next_stage(self) -> None:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from wrender import ops
+from wrender.fitting.hull import Hull
 from wrender.fitting.pixels import TrainingPixels
 from wrender.fitting.pyramid import Pyramid
 from wrender.model.grids import ShellDensity, cells_over, extent
@@ -21,11 +22,12 @@ _FINE_RATE = 0.15  # Of that
 _DECAY = 1e-3  # Of the fine level, each step at the highest rate. It wipes out what a moving surface leaves behind.
 _BAND = 5.5  # Widths of the shell, to each side of the surface
 _STRIDE = 2.5  # Widths between its samples
+_SWELLING = 0.2  # In reliefs
 _SOLID_WIDTH = 0.05  # In units
 
 
 class Shape(nn.Module):
-    """A dense grid that starts as the hull's depth, and a hashed one that adds relief.
+    """A dense grid that starts as a hull's depth, and a hashed one that adds relief.
 
     Attributes:
         unit: The length in which detail is measured; usually that of a pixel at the object.
@@ -49,11 +51,21 @@ class Shape(nn.Module):
         self.solid.amplitudes = torch.tensor([relief, _FINE_RATE * relief])
         self.pyramid = Pyramid(tuple(n + 1 for n in dense))
 
-        distance = hull.signed_distance()[None, None]
-        distance = F.interpolate(distance, self.pyramid.shape, mode="trilinear", align_corners=True)
-        self.solid.grid.level(0).copy_(distance.view(-1, 1) / -relief)
+        self.start_at(hull)
         self.register_buffer("allowed", F.adaptive_max_pool3d(hull.inside[None].float(), blocks)[0].bool())
         self.register_buffer("clearance", torch.zeros(blocks, dtype=torch.uint8))
+
+    @property
+    def cells(self) -> tuple[int, ...]:
+        """Of the dense level."""
+        return self.solid.grid.layout.resolutions[0]
+
+    def start_at(self, hull: Hull) -> None:
+        """It must have the same bounds."""
+        depth = F.interpolate(-hull.signed_distance()[None, None], self.cells, mode="trilinear")
+        corners = F.avg_pool3d(F.pad(depth, (1,) * 6, mode="replicate"), 2, stride=1)
+        # Averaging cells into corners would lose what is one cell thick.
+        self.solid.grid.level(0).copy_(corners.view(-1, 1) / self.solid.relief + _SWELLING)
 
     def groups(self, factor: float) -> list[dict[str, Any]]:
         """For Adam. Each level moves the surface by the same share of its cell."""

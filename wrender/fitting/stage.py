@@ -1,5 +1,6 @@
 """What the training loop asks of each stage of a fit."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +23,7 @@ class Stage(nn.Module):
 
     title: str
     least_steps = LEAST_STEPS
+    most_steps = math.inf  # What it cannot use of its share of the budget goes to the next stage.
     preview_side = 200
 
     def groups(self) -> list[dict[str, Any]]:
@@ -60,6 +62,10 @@ class Stage(nn.Module):
 
     def finish(self) -> None:
         """Bring the model into its final form."""
+
+    def lasting(self) -> dict[str, Tensor]:
+        """The part of its `state_dict` that later stages are made from, if they do not hold it themselves."""
+        return {}
 
     def scene(self) -> Scene:
         """The model as it is now."""
