@@ -32,7 +32,7 @@ _LEVELS, _GLOSS_LEVELS = 5, 3
 _OPENING, _OPENING_STEPS, _LONGEST_OPENING = 0.1, 250, 0.4
 _FIRST_BLUR, _BLURRING = 0.25, 0.5  # A roughness that is added at first, and the share of the stage that it lasts
 _PHYSICAL, _DETAIL = 0.1, 4e-3  # Weights
-_SHAPE_RATE, _SOFTNESS, _SHADING_PULL = 0.5, 0.5, 0.5
+_SHADING_PULL = 0.5  # The share of the normals' gradient that reaches the shape
 _BRIGHTEST = 0.8  # What the brightest albedos are taken to be, as far as the photos leave it open
 _PROBES = 8  # Pixels for each ray that looks for a part of the cache which no photo shows
 
@@ -82,7 +82,7 @@ class MaterialStage(Stage):
 
     def groups(self) -> list[dict[str, Any]]:
         return [
-            *self.geometry.groups(_SHAPE_RATE),
+            *self.geometry.groups(),
             *(group for light in self.lights for group in light.groups()),
             {"params": [self.material.grid.table], "lr": 2e-2},
             {"params": [self.balance, *self.estimator.parameters()], "lr": 1e-2},
@@ -116,7 +116,7 @@ class MaterialStage(Stage):
             return _ramp(opening, 1.5, 1) / (1 + (self.material(positions).metallic / 0.15) ** 4)
 
         phase = Phase(
-            self.geometry.width(progress, _SOFTNESS),
+            self.geometry.width(progress),
             _ramp(opening, 1, 0.5),
             _FIRST_BLUR * (1 - _ramp(progress, 0, _BLURRING)),
         )

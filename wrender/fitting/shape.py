@@ -17,7 +17,7 @@ from wrender.model.grids import ShellDensity, cells_over, extent
 _CELL = 1.4  # Of the fine level, in units
 _LEAST_UNITS, _LEAST_UNIT = 112, 0.43  # Across an object that is small in the photos; and in pixels
 _MOST_CELLS, _MOST_REFINEMENT = 2**21, 4  # Of the dense level; and how much finer the other may be
-_RATE = 0.06  # Of the dense level, in reliefs a step
+_RATE = 0.03  # Of the dense level, in reliefs a step
 _FINE_RATE = 0.15  # Of that
 _DECAY = 1e-3  # Of the fine level, each step at the highest rate. It wipes out what a moving surface leaves behind.
 _BAND = 5.5  # Widths of the shell, to each side of the surface
@@ -67,10 +67,10 @@ class Shape(nn.Module):
         # Averaging cells into corners would lose what is one cell thick.
         self.solid.grid.level(0).copy_(corners.view(-1, 1) / self.solid.relief + _SWELLING)
 
-    def groups(self, factor: float) -> list[dict[str, Any]]:
+    def groups(self) -> list[dict[str, Any]]:
         """For Adam. Each level moves the surface by the same share of its cell."""
         levels = [self.solid.grid.table, *self.pyramid.changes]
-        return [{"params": [level], "lr": factor * _RATE * 2**index} for index, level in enumerate(levels)]
+        return [{"params": [level], "lr": _RATE * 2**index} for index, level in enumerate(levels)]
 
     def before_step(self) -> None:
         gradient = self.solid.grid.table.grad

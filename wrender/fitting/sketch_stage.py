@@ -19,7 +19,7 @@ from wrender.ops.density import to_unit_cube
 
 _AGREEMENT = 1e-3  # The weight that ties the predicted normals to the derived ones
 _SHINY = 0.03  # The change of sRGB with direction at which a ray's colour has half its say on the geometry
-_CARVING_VIEWS, _MARKING_RAYS = 32, 2**18
+_CARVING_VIEWS, _MARKING_RAYS = 24, 2**18
 
 
 class SketchStage(RadianceStage):

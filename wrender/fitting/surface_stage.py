@@ -27,7 +27,7 @@ from wrender.model.volume import Volume
 from wrender.transport.scene import Scene
 
 _FIRST_RAYS = 1536
-_FIRST_WIDTH, _LAST_WIDTH = 2.0, 0.3  # Of the shell, in reliefs and in units
+_FIRST_WIDTH, _LAST_WIDTH = 1.0, 0.3  # Of the shell, in reliefs and in units
 _SHARPENING = 0.7  # The share of a stage over which the shell narrows
 _PRUNING_STEPS = 16
 _MASK, _MATTE, _INTERLEVEL = 0.04, 0.05, 0.01  # Weights
@@ -49,7 +49,7 @@ class SurfaceStage(Stage):
         grid = pixels.grid(24, 1.0, levels=4, max_rows=2**options.table_bits, width=4)
         self.cache = VolumeCache(grid, options.width, self.lighting.codes.shape[1])
         self.spread = HashGrid(bounds, [cells_over(bounds, 24)], None, 1)
-        self.spread.table.data.fill_(0.6)  # No colour is trusted before the cache has learned some.
+        self.spread.table.data.fill_(0.15)
         self.proposal = Proposal(bounds) if options.proposal else None
 
     @staticmethod
@@ -59,19 +59,19 @@ class SurfaceStage(Stage):
         stage.exposure.load_state_dict(sketch.exposure.state_dict())
         return stage
 
-    def groups(self, shape_rate: float = 1.0) -> list[dict[str, Any]]:
+    def groups(self) -> list[dict[str, Any]]:
         grids = [self.spread.table, *([] if self.proposal is None else self.proposal.parameters())]
         others = [{"params": grids, "lr": 5e-3}, {"params": [self.exposure.logs], "lr": 3e-3}]
-        return self.shape.groups(shape_rate) + self.cache.groups() + others
+        return self.shape.groups() + self.cache.groups() + others
 
     def update(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
         self.shape.before_step()
         optimizer.step()
         self.shape.after_step(rate)
 
-    def width(self, progress: float, softness: float = 1.0) -> float:
-        """Of the shell. `softness` scales the first."""
-        first, last = softness * _FIRST_WIDTH * self.shape.solid.relief, _LAST_WIDTH * self.shape.unit
+    def width(self, progress: float) -> float:
+        """Of the shell."""
+        first, last = _FIRST_WIDTH * self.shape.solid.relief, _LAST_WIDTH * self.shape.unit
         return last * (first / last) ** (1 - min(progress / _SHARPENING, 1)) ** 2
 
     def soft_rays(self, rays: Rays, width: float) -> tuple[SoftRays, Tensor | float]:
@@ -144,7 +144,8 @@ class SurfaceStage(Stage):
             terms = shape_prior(
                 self.shape, self._diffuse, trust, here, normals, reach, 0.4**progress * self.options.smoothness
             )
-            loss = loss + prior * (draws.weights[:, 0] * terms).mean()
+            # Where the colour has little say, the full prior would melt the shape.
+            loss = loss + prior * (draws.weights[:, 0] * (0.3 + 0.7 * trust) * terms).mean()
             if self.options.distortion:
                 loss = loss + self.options.distortion * soft.distortion(extent(self.pixels.hull.bounds))
         return Loss(loss, self.sampler.report(batch, errors))
