@@ -190,13 +190,15 @@ class MaterialStage(Stage):
         photometric, errors = self._compare(batch, geometry.exposure(renders, batch), geometry.exposure(cached, batch))
 
         material = world.volumes[0].material
-        assert material is not None
+        assert isinstance(material, ScaledAlbedo)
         prior = material_prior(material, here, normals, geometry.shape.unit, self.options.smoothness)
         loss = loss + ((photometric + prior) * usable).mean() + _DETAIL * self.lights[light].detail()
         loss = loss + self._balance_prior(world, per_ray(surface.finish.albedo.detach())[0] * usable[:, None])
         if self.options.unseen:
-            probes = (x[::_PROBES] for x in (here, normals, batch.views))
-            loss = loss + self.options.unseen * self._unseen_loss(world, *probes, phase)
+            some = slice(None, None, _PROBES)
+            loss = loss + self.options.unseen * self._unseen_loss(
+                world, here[some], normals[some], batch.views[some], phase
+            )
         return Loss(loss, sampler.report(batch, errors * usable))
 
     def _compare(self, batch: Batch, renders: Tensor, cached: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,11 +11,11 @@ from wrender.fitting.shape import Shape
 from wrender.model.grids import ShellDensity
 from wrender.model.materials import Material
 
-_EIKONAL, _FLATNESS, _EVENNESS, _CALM = 6e-4, 8e-3, 8e-3, 1.5e-3  # Weights
+_EIKONAL, _FLATNESS, _EVENNESS, _CALM = 3e-4, 8e-3, 8e-3, 1.5e-3  # Weights
 _CREASE = 0.1  # Radians
-_COLOR_EDGE = 0.22  # A distance in sRGB
-_ACROSS_EDGES = 0.04  # What is left of the smoothness there
-_SPREAD = 2.4
+_COLOR_EDGE = 0.035  # A distance in sRGB. It grows, since at first things must part, and at last be smooth.
+_ACROSS_EDGES = 0.05  # What is left of the smoothness there
+_SPREAD = 2.7
 _ALBEDO, _GLOSS = 0.12, 0.03  # Weights
 _ALBEDO_EDGE = 0.04  # A contrast
 
@@ -55,6 +55,7 @@ def shape_prior(
     normals: Tensor,
     reach: float,
     smoothness: float,
+    progress: float,
 ) -> Tensor:
     """h is a depth, and the surface bends little and evenly, except at creases and where its colour changes.
 
@@ -70,10 +71,10 @@ def shape_prior(
         landed = torch.addcmul(points[:4], directions, shape.solid.depth(points[:4])[..., None], value=-1)
         colors = color(landed.flatten(0, 1)).view_as(landed)
         change = (colors[1:] - colors[0]).square().sum(-1)
-        alike = _ACROSS_EDGES + 1 / (1 + trust.square() * (change / _COLOR_EDGE**2).square())
+        alike = _ACROSS_EDGES + 1 / (1 + trust.square() * change / (_COLOR_EDGE * 2.5**progress) ** 2)
     bends = (centre - torch.stack([ahead, F.normalize(ahead + behind, dim=-1), beside])).square().sum(-1)
     flat, even = _forgiving(bends[:2], _CREASE)
-    smooth = smoothness * (_FLATNESS * flat * alike[0] + _EVENNESS * even * alike[0].minimum(alike[1]))
+    smooth = smoothness * 0.4**progress * (_FLATNESS * flat * alike[0] + _EVENNESS * even * alike[0].minimum(alike[1]))
     eikonal = (steepness[..., 0] - 1).square()
     return _EIKONAL * (eikonal[:3].mean(0) + eikonal[4]) + smooth + _CALM * alike[2] * _soft_abs(bends[2], 0.1)
 

@@ -142,7 +142,7 @@ class SurfaceStage(Stage):
             )
             here, reach = soft.positions[draws.indices[:, 0]], max(2 * self.shape.unit, width)
             terms = shape_prior(
-                self.shape, self._diffuse, trust, here, normals, reach, 0.4**progress * self.options.smoothness
+                self.shape, self._diffuse, trust, here, normals, reach, self.options.smoothness, progress
             )
             # Where the colour has little say, the full prior would melt the shape.
             loss = loss + prior * (draws.weights[:, 0] * (0.3 + 0.7 * trust) * terms).mean()
