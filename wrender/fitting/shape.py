@@ -33,6 +33,7 @@ class Shape(nn.Module):
     """
 
     allowed: Tensor
+    ceiling: Tensor  # On the dense level. A solid that `allowed` cut open would shadow itself there.
     clearance: Tensor  # Of the shell
 
     def __init__(self, pixels: TrainingPixels) -> None:
@@ -53,6 +54,8 @@ class Shape(nn.Module):
         distance = F.interpolate(distance, self.pyramid.shape, mode="trilinear", align_corners=True)
         self.solid.grid.level(0).copy_(distance.view(-1, 1) / -relief)
         self.register_buffer("allowed", F.adaptive_max_pool3d(hull.inside[None].float(), blocks)[0].bool())
+        barred = F.max_pool3d(F.interpolate((~self.allowed)[None, None].float(), dense), 2, stride=1, padding=1)[0, 0]
+        self.register_buffer("ceiling", torch.where(barred > 0, -0.5, math.inf), persistent=False)
         self.register_buffer("clearance", torch.zeros(blocks, dtype=torch.uint8))
 
     def groups(self, factor: float) -> list[dict[str, Any]]:
@@ -73,7 +76,7 @@ class Shape(nn.Module):
     def prune(self, width: float) -> None:
         """Find the blocks that may hold the solid, or a shell of this width, until the next call."""
         self.solid.grid.level(1).clamp_(-1 / _FINE_RATE, 1 / _FINE_RATE)
-        deepest = self.solid.grid.level(0).view(self.pyramid.shape)
+        deepest = self.solid.grid.level(0).view(self.pyramid.shape).clamp_(max=self.ceiling)
         for axis in range(3):
             rows = deepest.movedim(axis, 0)
             deepest = rows[:-1:2].maximum(rows[1::2]).maximum(rows[2::2]).movedim(0, axis)
