@@ -116,16 +116,16 @@ def test_the_cut_out_object_is_the_ball(circled, device):
 
 
 def test_flash_cache_fits_the_object_and_resumes_after_the_capture_stage(tmp_path, monkeypatch):
-    options = {"steps": 40, "device": "cpu", "progress": False, "rays": 256, "pixels": 64, "light_height": 32}
-    whole, loss = wr.fit(CIRCLING, box=0.8, **options), SurfaceStage.loss
+    options = {"steps": 30, "device": "cpu", "progress": False, "rays": 256, "pixels": 64, "light_height": 32}
+    whole, loss = wr.fit(CIRCLING, box=0.6, **options), SurfaceStage.loss
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("wrender.fitting.training.CHECKPOINT_SECONDS", 0)
         patch.setattr("wrender.fitting.training.Trainer._draw", lambda *_: None)
         patch.setattr(SurfaceStage, "loss", lambda *x: 1 / (x[1] - 1) and loss(*x))
-        wr.fit(CIRCLING, box=0.8, out=tmp_path, **options)
-    with pytest.raises(ValueError, match=r"was fitted with box 0\.8"):
+        wr.fit(CIRCLING, box=0.6, out=tmp_path, **options)
+    with pytest.raises(ValueError, match=r"was fitted with box 0\.6"):
         wr.fit(CIRCLING, out=tmp_path, resume=True, **options)
-    resumed = wr.fit(CIRCLING, box=0.8, out=tmp_path, resume=True, **options)
+    resumed = wr.fit(CIRCLING, box=0.6, out=tmp_path, resume=True, **options)
 
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
     relit = whole.relit([wr.EnvMap(torch.ones(2, 4, 3))])

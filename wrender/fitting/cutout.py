@@ -74,7 +74,7 @@ def _closed(hull: Hull) -> Hull:
     """With its pits filled, and a border."""
     inside, corners = F.pad(hull.inside, (_BORDER,) * 6).numpy(), torch.tensor(hull.bounds, dtype=torch.float64)
     border = _BORDER * corners.diff(dim=0) / torch.tensor(hull.inside.shape) * torch.tensor([[-1], [1]])
-    return Hull(as_bounds(corners + border), torch.from_numpy(grey_closing(inside, 2 * _BORDER - 1)))
+    return Hull(as_bounds(corners + border), torch.from_numpy(grey_closing(inside, 2 * _BORDER - 1)), cut=True)
 
 
 @torch.no_grad()

@@ -16,7 +16,7 @@ from wrender.fitting.capture_stage import CaptureStage, whole_pixels
 from wrender.fitting.framing import Framing, check_box, estimate_up
 from wrender.fitting.material_stage import MaterialStage
 from wrender.fitting.nerf_stage import FULL_STEPS, NeRFStage
-from wrender.fitting.pixels import TrainingPixels
+from wrender.fitting.pixels import TrainingPixels, stream_of
 from wrender.fitting.radiance_stage import RadianceStage
 from wrender.fitting.run_folder import History, RunFolder
 from wrender.fitting.schedule import Schedule
@@ -59,8 +59,10 @@ def _capture_stages(chosen: _Method, data: Dataset, framing: Framing) -> list[tu
 
 def _framing(data: Dataset, method: str, box: Any) -> Framing | None:
     """Of photos with a background, if the method has to tell the object from that."""
-    if METHODS[method].capture_share and not data.has_silhouettes:
-        return Framing.of(data, 1.0 if box is None else check_box(box))
+    if METHODS[method].capture_share:
+        stream_of(data)  # Before any photo is read
+        if not data.has_silhouettes:
+            return Framing.of(data, 1.0 if box is None else check_box(box))
     if box is not None:
         raise ValueError("box is for ngp and flash-cache fits of photos that have no silhouettes")
     return None

@@ -59,6 +59,7 @@ class Silhouette(NamedTuple):
 class Hull(NamedTuple):
     bounds: Bounds
     inside: Tensor  # (X, Y, Z) cells over the bounds
+    cut: bool = False  # Whether it may cut through what the photos show, as a box does
 
     def signed_distance(self) -> Tensor:
         """To the hull's surface, from each cell's centre; negative inside."""

@@ -74,6 +74,11 @@ def grid_over(bounds: Bounds, coarsest: int, cell: float, levels: int, max_rows:
     return {"bounds": bounds, "resolutions": resolutions, "max_rows": max_rows, "width": width}
 
 
+def stream_of(data: Dataset) -> PhotoStream:
+    """It refuses photos that the memory cannot hold."""
+    return PhotoStream(data, _KEPT_BYTES, _TILE)
+
+
 class TrainingPixels:
     """The pixels on and near the object, in 9 bytes each, and the hull that their silhouettes carve.
 
@@ -87,7 +92,7 @@ class TrainingPixels:
 
     def __init__(self, data: Dataset, device: torch.device, hull: Hull | None = None, everywhere: bool = False) -> None:
         cameras = [camera.to("cpu", torch.float32) for camera in data.cameras]
-        stream = PhotoStream(data, _KEPT_BYTES, _TILE)
+        stream = stream_of(data)
         self.uneven_exposure = data.uneven_exposure
         self.lights = torch.tensor(data.lights or [0] * len(data), device=device)  # Each photo's
 

@@ -55,7 +55,7 @@ class Shape(nn.Module):
         self.solid.grid.level(0).copy_(distance.view(-1, 1) / -relief)
         self.register_buffer("allowed", F.adaptive_max_pool3d(hull.inside[None].float(), blocks)[0].bool())
         barred = F.max_pool3d(F.interpolate((~self.allowed)[None, None].float(), dense), 2, stride=1, padding=1)[0, 0]
-        self.register_buffer("ceiling", torch.where(barred > 0, -0.5, math.inf), persistent=False)
+        self.register_buffer("ceiling", torch.where((barred > 0) & hull.cut, -0.5, math.inf), persistent=False)
         self.register_buffer("clearance", torch.zeros(blocks, dtype=torch.uint8))
 
     def groups(self, factor: float) -> list[dict[str, Any]]:

@@ -55,6 +55,8 @@ class EmissionMarcher:
         skies = {f"lights[{index}]": light for index, light in enumerate(scene.lights) if isinstance(light, EnvMap)}
         check_finite(**{name: light.texels.to(like) for name, light in skies.items()})
         self.skies = list(skies.values()) if show_sky else []
+        # A trace of a far backdrop would outweigh the object in a plain mean, so such scenes take a geometric one.
+        self.geometric = scene.box is not None
         steps = (
             _SHELL_SAMPLES if isinstance(volume.density, ShellDensity) else _usual_steps(field)
             for volume, field in zip(self.volumes, self.fields, strict=True)
@@ -93,6 +95,9 @@ class EmissionMarcher:
             seen = samples.offsets.diff().nonzero()[:, 0]
             samples = samples._replace(offsets=torch.cat([samples.offsets[seen], samples.offsets[-1:]]))
             sums = sums.index_add(0, seen, self._volume_sums(index, samples, weights, directions, seen))
+        if self.geometric:
+            alpha, logs = sums[:, layers.ALPHA], sums[:, layers.DEPTH]
+            sums = sums.select_scatter(alpha * (logs / torch.where(alpha > 0, alpha, 1)).exp(), 1, layers.DEPTH)
         if self.skies:
             behind = (1 - sums[:, layers.ALPHA, None]) * sum(sky(directions) for sky in self.skies)
             sums = sums + torch.nn.functional.pad(behind, (0, layers.COLUMNS - 3))
@@ -103,7 +108,8 @@ class EmissionMarcher:
     ) -> Tensor:
         """One volume's part of the rays that are `seen`, which alone have `samples.offsets`."""
         volume, field, offsets = self.volumes[index], self.fields[index], samples.offsets
-        alpha, depth = (ops.accumulate(weights, x, offsets)[:, None] for x in (None, samples.distances))
+        distances = samples.distances.clamp_min(field.step / 2).log() if self.geometric else samples.distances
+        alpha, depth = (ops.accumulate(weights, x, offsets)[:, None] for x in (None, distances))
         along = directions.index_select(0, seen)
         if isinstance(volume.color, RadianceField):
             # Its colour is decoded once a ray, and its normal is read at the ray's median sample.

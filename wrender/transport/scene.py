@@ -61,8 +61,8 @@ class Scene(nn.Module):
     ) -> None:
         """A scene among the objects, such as a fit, stands for its objects, without its lights.
 
-        Neither `up` nor `box` changes a render. Orbits, the viewer and the lights that they place follow `up`. `box` is
-        the low and high corner of the object, in a fit of photos with a background.
+        Orbits, the viewer and the lights that they place follow `up`. `box` is the low and high corner of the object,
+        in a fit of photos with a background.
         """
         super().__init__()
         self.up, self.box = as_direction("up", up), None if box is None else as_bounds(box)
