@@ -1,6 +1,7 @@
 """The subcommands that fit and check. Each imports what it needs when it runs, so that `--help` is instant."""
 
 import json
+import os
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -77,6 +78,7 @@ def fit(
         nerf: For --method nerf.
     """
     started = time.monotonic()
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Torch then keeps the large tables in huge pages.
     from wrender.datasets.loading import load_dataset
     from wrender.fitting.fit import fit
     from wrender.fitting.run_folder import RunFolder
