@@ -70,7 +70,9 @@ def circled(device):
 def test_a_circling_capture_is_fitted_with_its_background(circled):
     assert wr.evaluate(circled[0], BETWEEN).scores["novel_view_psnr"] > 24
     out, (_, ball, distance) = wr.render(circled[0], BETWEEN.cameras[1], background=0), traced(BETWEEN.cameras[1])
-    assert out.alpha.min() > 0.99 and (out.depth.cpu() - distance)[ball].abs().median() < 0.15 * SCALE
+    rays = BETWEEN.cameras[1].to(out.alpha.device).rays()
+    surface = wr.ops.free_flight(circled[0].objects[0].field(), *rays, out.alpha.new_tensor(0.5))
+    assert out.alpha.min() > 0.99 and (surface.cpu() - distance)[ball].abs().median() < 0.15 * SCALE
 
 
 def test_each_photos_exposure_and_white_balance_are_found(circled):
