@@ -53,7 +53,9 @@ def _capture_stages(chosen: _Method, data: Dataset, framing: Framing) -> list[tu
     """For photos with a background. The method's own stages share what time is left, and see only the object."""
     share, (first, _) = chosen.capture_share, chosen.stages[0]
     makers = [lambda whole, **settings: first(whole.object_pixels(), **settings), *(x for x, _ in chosen.stages[1:])]
-    later = [(make, 1 - (1 - share) * (1 - end)) for make, (_, end) in zip(makers, chosen.stages, strict=True)]
+    later: list[Any] = [
+        (make, 1 - (1 - share) * (1 - end)) for make, (_, end) in zip(makers, chosen.stages, strict=True)
+    ]
     return [(lambda pixels, **_: CaptureStage(pixels, data, framing), share), *(later if share < 1 else [])]
 
 
