@@ -14,6 +14,7 @@ from wrender.fitting.material_stage import MaterialStage
 from wrender.fitting.pixels import TrainingPixels
 from wrender.fitting.radiance_stage import RadianceStage
 from wrender.fitting.schedule import Schedule
+from wrender.fitting.sketch_stage import SketchStage
 from wrender.fitting.surface_stage import SurfaceStage
 
 NEW_VIEWS = wr.orbit((0, 0, 0), 4, 2, elevation_deg=35, fov_deg=32, size=48)
@@ -77,7 +78,7 @@ def ctrl_c():
 
 
 @pytest.mark.usefixtures("ctrl_c")
-@pytest.mark.parametrize("stage", [SurfaceStage, MaterialStage])
+@pytest.mark.parametrize("stage", [SketchStage, SurfaceStage, MaterialStage])
 def test_a_fit_that_was_interrupted_and_resumed_equals_an_unbroken_one(stage, photos, tmp_path, monkeypatch):
     options = {"steps": 30, "seed": 3, "device": "cpu"}
     state = torch.get_rng_state()
@@ -87,7 +88,7 @@ def test_a_fit_that_was_interrupted_and_resumed_equals_an_unbroken_one(stage, ph
     loss = stage.loss
 
     def interrupted(self, step, progress):
-        if step == 5:
+        if step == 1:
             signal.raise_signal(signal.SIGINT)
         return loss(self, step, progress)
 

@@ -15,6 +15,7 @@ import wrender as wr
 from wrender.cli import main
 from wrender.fitting import fit as fit_module
 from wrender.fitting.material_stage import MaterialStage
+from wrender.fitting.physical import compare, shading_points
 from wrender.fitting.pixels import Batch, TrainingPixels
 from wrender.fitting.proposal import Proposal
 from wrender.fitting.pyramid import Pyramid
@@ -116,10 +117,10 @@ def test_the_categorical_draw_matches_the_full_sum_and_the_heaviest_sample_does_
     world = World(*stage._parts())
 
     def mean_square_depth(shading):
-        stage.options = replace(stage.options, shading=shading)
+        stage.geometry.options = replace(stage.options, shading=shading)
 
         def once(_):
-            points = stage._points(world, rays, WIDTH)
+            points = shading_points(stage.geometry, world, rays, WIDTH)
             return points.weights @ stage.geometry.shape.solid.depth(points.positions).square() / WIDTH**2
 
         return runs(once, 24)
@@ -129,15 +130,15 @@ def test_the_categorical_draw_matches_the_full_sum_and_the_heaviest_sample_does_
 
 
 @pytest.mark.parametrize(("mean", "pushed"), [(1.15, False), (0.8, True)])
-def test_noise_does_not_push_a_clipped_pixel_that_is_bright_enough(mean, pushed, pixels, device):
-    def push(**options):
+def test_noise_does_not_push_a_clipped_pixel_that_is_bright_enough(mean, pushed, device):
+    def push(tie=0.3):
         level, ones = torch.tensor(mean, device=device, requires_grad=True), torch.ones(4000, 3, device=device)
         renders = level * (0.5 + torch.rand(2, 4000, 3, device=device))
-        loss, _ = stage_two(pixels, device, **options)._compare(Batch(*[ones] * 5), renders, mean * ones)
+        loss, _ = compare(Batch(*[ones] * 5), renders, mean * ones, tie)
         return -torch.autograd.grad(loss.mean(), level)[0]
 
     assert (push() > 0.1) if pushed else (push() == 0)
-    assert push(consistency=0.0) > 0.05  # Without the cache's word, it is pushed either way.
+    assert push(tie=0) > 0.05  # Without the cache's word, it is pushed either way.
 
 
 @pytest.mark.parametrize(

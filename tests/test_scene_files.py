@@ -28,7 +28,7 @@ def test_a_scene_comes_back_whole_from_its_file_or_folder(file, device):
         torch.testing.assert_close(wr.render(loaded, camera, seed=0), wr.render(scene.to(device), camera, seed=0))
 
 
-@pytest.mark.parametrize("name", ["ngp-1", "flash-cache-1", "mixed-2"])
+@pytest.mark.parametrize("name", ["ngp-1", "flash-cache-1", "mixed-2", "flash-cache-3"])
 def test_released_scenes_still_show_what_they_showed(name, device):
     scene = wr.load(RELEASED / f"{name}.safetensors", device)
     out = wr.render(scene, wr.scenes.dome(3, size=16)[1], spp=1024, seed=0)

@@ -7,11 +7,14 @@ from wrender.fitting.pixels import TrainingPixels
 
 
 class Lighting(nn.Module):
-    """Attributes:
-    count: Of the lights.
-    codes: (photos, K). Radiance is taken to be linear in them.
-    turns: On a turntable, (photos, 3, 3) rotations from the world to the light's frame. That is the first photo's
-        world. Otherwise `None`.
+    """The lights of a fit's photos.
+
+    Attributes:
+        count: Of the lights.
+        of_tiles: The light of each of the training pixels' tiles.
+        codes: (photos, K). Diffuse radiance is taken to be linear in them.
+        turns: On a turntable, (photos, 3, 3) rotations from the world to the light's frame, which is the world's in
+            the first photo. Otherwise `None`.
     """
 
     codes: Tensor

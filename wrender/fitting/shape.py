@@ -22,7 +22,7 @@ _FINE_RATE = 0.15  # Of that
 _DECAY = 1e-3  # Of the fine level, each step at the highest rate. It wipes out what a moving surface leaves behind.
 _BAND = 5.5  # Widths of the shell, to each side of the surface
 _STRIDE = 2.5  # Widths between its samples
-_SWELLING = 0.2  # In reliefs
+_SWELLING = 0.2  # Of the first shape, in reliefs. Averaging cells into corners wears down what is thin.
 _SOLID_WIDTH = 0.05  # In units
 
 
@@ -67,7 +67,6 @@ class Shape(nn.Module):
         """It must have the same bounds."""
         depth = F.interpolate(-hull.signed_distance()[None, None], self.cells, mode="trilinear")
         corners = F.avg_pool3d(F.pad(depth, (1,) * 6, mode="replicate"), 2, stride=1)
-        # Averaging cells into corners would lose what is one cell thick.
         self.solid.grid.level(0).copy_(corners.view(-1, 1) / self.solid.relief + _SWELLING)
 
     def groups(self) -> list[dict[str, Any]]:

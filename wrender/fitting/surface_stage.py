@@ -1,4 +1,4 @@
-"""Stage 1 of `flash-cache`: the shape and the volume cache, from the photos alone. Stage 2 keeps its loss."""
+"""The shape and the volume cache of `flash-cache`, from the photos alone. The last stage keeps this loss."""
 
 from collections.abc import Callable
 from typing import Any
