@@ -79,9 +79,11 @@ def fit(
     """
     started = time.monotonic()
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Torch then keeps the large tables in huge pages.
+    from wrender.datasets.dataset import Dataset
     from wrender.datasets.loading import load_dataset
     from wrender.fitting.fit import fit
     from wrender.fitting.run_folder import RunFolder
+    from wrender.fitting.team import launched_team
 
     options = {}
     for owner, given in ("flash-cache", flash_cache), ("nerf", nerf):
@@ -93,12 +95,18 @@ def fit(
         raise ValueError(f"--box takes one factor, or the six numbers of two corners, but got {len(box)} numbers")
     options["box"] = None if not box else box[0] if len(box) == 1 else (box[:3], box[3:])
     options |= {"tensorboard": tensorboard, "uneven_exposure": None if exposure == "auto" else exposure == "uneven"}
-    RunFolder(out, resume, overwrite, tensorboard)  # Refuses before the photos are read.
-    starting = time.monotonic() - started
-    photos = load_dataset(data, downscale=downscale, light=light or None, masks=masks, poses=out)
-    photos = replace(photos, load_seconds=starting + photos.load_seconds)
-    fit(photos, method, minutes, steps, seed, device=device, out=out, resume=resume, overwrite=overwrite, **options)
-    print(f"Wrote the scene and its previews to {out}")
+
+    def load() -> Dataset:
+        RunFolder(out, resume, overwrite, tensorboard)  # Refuses before the photos are read.
+        return load_dataset(data, downscale=downscale, light=light or None, masks=masks, poses=out)
+
+    with launched_team() as team:
+        starting, photos = time.monotonic() - started, team.in_turn(load)
+        photos = replace(photos, load_seconds=starting + photos.load_seconds)
+        options |= {"out": out, "resume": resume, "overwrite": overwrite, "distributed": team.size > 1}
+        fit(photos, method, minutes, steps, seed, device=device, **options)
+    if team.leads:
+        print(f"Wrote the scene and its previews to {out}")
 
 
 def evaluate(

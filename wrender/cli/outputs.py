@@ -71,15 +71,17 @@ def render(
         device: cpu or cuda; by default CUDA where there is one.
     """
     from wrender.cli.pictures import write_pictures
+    from wrender.fitting.team import launched_team
     from wrender.transport.scene import load
     from wrender.viewing.display import layers_of
 
-    scene = load(run, device)
-    if missing := [layer for layer in layers if layer not in layers_of(scene)]:
-        _refuse_without_materials(run, scene.has_materials, f"and so no {missing[0]}")
-    if shots.move != "camera":
-        _refuse_without_materials(run, scene.has_materials, "so its light cannot turn")
-    write_pictures(scene, run_folder(run), None, shots, out, layers, transparent=True)
+    with launched_team() as team:
+        scene = load(run, device)
+        if missing := [layer for layer in layers if layer not in layers_of(scene)]:
+            _refuse_without_materials(run, scene.has_materials, f"and so no {missing[0]}")
+        if shots.move != "camera":
+            _refuse_without_materials(run, scene.has_materials, "so its light cannot turn")
+        write_pictures(team, scene, run_folder(run), None, shots, out, layers, transparent=True)
 
 
 def relight(
@@ -105,12 +107,14 @@ def relight(
         device: cpu or cuda; by default CUDA where there is one.
     """
     from wrender.cli.pictures import write_pictures
+    from wrender.fitting.team import launched_team
     from wrender.model.lights import EnvMap
     from wrender.transport.scene import load
 
-    scene, light = load(run, device), EnvMap.load(env, rotate)
-    _refuse_without_materials(run, scene.has_materials, "so it cannot be relit")
-    write_pictures(scene, run_folder(run), light, shots, out, ["color"], transparent, albedo_scale)
+    with launched_team() as team:
+        scene, light = load(run, device), EnvMap.load(env, rotate)
+        _refuse_without_materials(run, scene.has_materials, "so it cannot be relit")
+        write_pictures(team, scene, run_folder(run), light, shots, out, ["color"], transparent, albedo_scale)
 
 
 def view(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from tqdm import tqdm
 
 from wrender.cli.outputs import Shots
 from wrender.datasets.loading import load_dataset
+from wrender.fitting.team import Team
 from wrender.io.color import to_srgb
 from wrender.io.images import write_image
 from wrender.io.video import is_video, write_video
@@ -67,6 +69,7 @@ def _write_layer(path: Path, out: Layers, name: str, depths: tuple[float, float]
 
 @torch.no_grad()
 def write_pictures(
+    team: Team,
     scene: Scene,
     run: Path,
     sky: EnvMap | None,
@@ -85,13 +88,22 @@ def write_pictures(
     cameras, fps = _plan(shots, run, upright, video)
     spp = _VIDEO_SPP if shots.spp is None and video and scene.has_materials else shots.spp
 
-    def renders() -> Iterator[tuple[Layers, tuple[float, float]]]:
-        for frame, camera in enumerate(tqdm(cameras, desc="rendering", unit="frame", delay=0.5)):
-            if frame == 0 or shots.move != "camera":
-                lit = upright.lit(scene, sky, 360 * frame / len(cameras))
-            out = render(lit, camera, spp, shots.bounces, shots.seed + frame, 0 if transparent else None)
-            yield out, upright.depths(camera)
+    @lru_cache(maxsize=1)
+    def lit(degrees: float) -> Scene:
+        return upright.lit(scene, sky, degrees)
 
+    def shoot(frame: int) -> Layers:
+        subject = lit(0 if shots.move == "camera" else 360 * frame / len(cameras))
+        out = render(subject, cameras[frame], spp, shots.bounces, shots.seed + frame, 0 if transparent else None)
+        return Layers(*(layer.cpu() for layer in out))
+
+    def renders() -> Iterator[tuple[Layers, tuple[float, float]]]:
+        outs = tqdm(team.spread(shoot, len(cameras)), "rendering", len(cameras), unit="frame", delay=0.5)
+        return zip(outs, map(upright.depths, cameras), strict=True)
+
+    if not team.leads:
+        list(team.spread(shoot, len(cameras)))
+        return
     if video:
         frames = (
             torch.cat([on_white(out, name, depths) for name in layers], dim=1) if transparent else to_srgb(out.rgb)

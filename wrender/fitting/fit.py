@@ -22,6 +22,7 @@ from wrender.fitting.run_folder import History, RunFolder
 from wrender.fitting.schedule import Schedule
 from wrender.fitting.sketch_stage import SketchStage
 from wrender.fitting.surface_stage import SurfaceStage
+from wrender.fitting.team import Team
 from wrender.fitting.training import Trainer
 from wrender.model.nerf_options import NeRFFitOptions
 from wrender.model.options import FlashCacheOptions, Options
@@ -105,6 +106,7 @@ def fit(
     tensorboard: bool = False,
     box: float | tuple[Any, Any] | None = None,
     uneven_exposure: bool | None = None,
+    distributed: bool = False,
     **options: Any,
 ) -> Scene:
     """Recover a scene from photos, which have the object's silhouette as their alpha or else a background.
@@ -127,6 +129,8 @@ def fit(
             factor on that box's size, or its low and high corner.
         uneven_exposure: Whether "ngp" and "flash-cache" give each photo an exposure and a white balance of its own; by
             default as `data.uneven_exposure` says.
+        distributed: Share the fit with the other processes of torch's default group, which must make the same call.
+            Each adds a batch to every step, and only the first writes to `out`.
         options: For "nerf", those of `NeRFFitOptions`, such as `width=64` or `temporal=True`. For "flash-cache",
             those of `FlashCacheOptions`, such as `lobes=8`.
     """
@@ -151,7 +155,8 @@ def fit(
     if (resume or tensorboard) and out is None:
         raise ValueError(f"{'resume' if resume else 'tensorboard'} needs the run folder, as out")
     budget = None if minutes is None and steps is None else Schedule.of(minutes, steps)
-    folder = None if out is None else RunFolder(out, resume, overwrite, tensorboard)
+    team = Team.current() if distributed else Team()
+    folder = None if out is None or not team.leads else RunFolder(out, resume, overwrite, tensorboard)
     device = choose_device(device)
 
     cuda = [device] if device.type == "cuda" else []
@@ -174,9 +179,12 @@ def fit(
             if folder.resuming:
                 schedule, history, saved = _resumed(folder, identity, budget)
             folder.begin()
+        schedule, saved = team.share((schedule, saved))
 
-        trainer = Trainer(data, schedule, folder, identity, history, started, device)
-        with tqdm(total=1, bar_format="{desc}{percentage:3.0f}%|{bar}|{postfix}", disable=not progress) as bar:
+        trainer = Trainer(data, schedule, folder, identity, history, started, device, team)
+        with tqdm(
+            total=1, bar_format="{desc}{percentage:3.0f}%|{bar}|{postfix}", disable=not (progress and team.leads)
+        ) as bar:
             for index, (make, end) in enumerate(stages):
                 stage = (make(stage, **settings) if index else stage).to(device)
                 if index > schedule.stage:

@@ -64,10 +64,12 @@ class Shape(nn.Module):
         return self.solid.grid.layout.resolutions[0]
 
     def start_at(self, hull: Hull) -> None:
-        """It must have the same bounds."""
+        """It must have the same bounds. What is only one cell thick is kept."""
         depth = F.interpolate(-hull.signed_distance()[None, None], self.cells, mode="trilinear")
-        corners = F.avg_pool3d(F.pad(depth, (1,) * 6, mode="replicate"), 2, stride=1)
-        self.solid.grid.level(0).copy_(corners.view(-1, 1) / self.solid.relief + _SWELLING)
+        corners = F.avg_pool3d(F.pad(depth, (1,) * 6, mode="replicate"), 2, stride=1) / self.solid.relief + _SWELLING
+        lost = (depth > 0) & (F.max_pool3d(corners, 2, stride=1) <= 0)
+        rescued = F.max_pool3d(lost.float(), 2, stride=1, padding=1) > 0
+        self.solid.grid.level(0).copy_(corners.masked_fill(rescued, _SWELLING).view(-1, 1))
 
     def groups(self) -> list[dict[str, Any]]:
         """For Adam. Each level moves the surface by the same share of its cell."""

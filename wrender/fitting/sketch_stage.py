@@ -79,7 +79,8 @@ class SketchStage(RadianceStage):
 
         tiles = torch.randint(len(pixels.tile_views()), (_MARKING_RAYS,), device=eyes.device).sort().values
         rays = pixels.rays(pixels.pick(tiles))
-        distances = ops.free_flight(field, *rays, eyes.new_tensor(0.7))
+        distances, faint = (ops.free_flight(field, *rays, eyes.new_tensor(stopped)) for stopped in (0.7, 0.25))
+        distances = distances.where(distances.isfinite(), faint)
         ends = to_unit_cube(torch.addcmul(*rays, distances[:, None])[distances.isfinite()], bounds)
         sizes = eyes.new_tensor(cells)
         inside[(ends * sizes).clamp(0 * sizes, sizes - 1).long().unbind(1)] = True

@@ -17,7 +17,8 @@ from tqdm import tqdm
 from wrender.datasets.dataset import Dataset
 from wrender.fitting.run_folder import History, RunFolder
 from wrender.fitting.schedule import Schedule
-from wrender.fitting.stage import Stage
+from wrender.fitting.stage import Loss, Stage
+from wrender.fitting.team import Team
 from wrender.model.grids import HashGrid
 from wrender.ops._checks import generator_of
 from wrender.ops.hash_grid import accumulate_in_place
@@ -53,6 +54,7 @@ class Trainer:
     Args:
         identity: What a checkpoint records, so that it is resumed only by the same fit.
         started: The time, by `time.monotonic`, from which this process's work counts against the budget.
+        team: Each of its processes draws a batch of its own, and all follow the mean gradient.
     """
 
     def __init__(
@@ -64,11 +66,14 @@ class Trainer:
         history: History,
         started: float,
         device: torch.device,
+        team: Team,
     ) -> None:
+        self.team = team
         self.data, self.schedule, self.folder, self.identity, self.history = data, schedule, folder, identity, history
         self.lasting: dict[str, Tensor] = {}  # Of finished stages; every checkpoint holds it.
         self._origin = started - schedule.seconds
         self._generator = generator_of(device)
+        self._seed = self._generator.initial_seed()
         self._saving_seconds = 1.0 if folder else 0.0
         self._checkpointed = time.monotonic()
 
@@ -79,6 +84,7 @@ class Trainer:
         rates = [group["lr"] for group in optimizer.param_groups]
         if saved is not None:
             self._restore(stage, optimizer, saved)
+        self.team.align(stage.state_dict().values())
         tables = [m.table for m in stage.modules() if isinstance(m, HashGrid) and m.table.requires_grad]
         for table in tables:
             accumulate_in_place(table)
@@ -89,7 +95,7 @@ class Trainer:
         errors: list[Tensor] = []
         reported, first_step = time.monotonic(), schedule.steps + 1
         logging = nullcontext() if self.folder is None else self.folder.board.open(first_step)
-        with logging, _deferred_interrupt(self.folder is not None) as interrupted:
+        with logging, _deferred_interrupt(self.folder is not None or not self.team.leads) as interrupted:
             if schedule.progress == 1:  # A kill may have come between the stage's last checkpoint and its pictures.
                 self._draw(stage)
             while schedule.progress < 1:
@@ -97,15 +103,15 @@ class Trainer:
                 factor = stage.rate(schedule.stage_steps, schedule.progress)
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate * factor
-                loss = stage.backward(schedule.stage_steps, schedule.progress)
+                loss = self._backward(stage)
                 stage.update(optimizer, factor)
                 optimizer.zero_grad(set_to_none=False)
                 errors.append(loss.error + 0 * loss.value.detach())  # Not finite unless both are
 
                 now = time.monotonic()
                 reserve = 1.5 * self._saving_seconds if end == 1 else 0
-                schedule.advance(now - self._origin, end, reserve, stage.least_steps, stage.most_steps)
-                stopping = interrupted.is_set()
+                seconds, reserve, stopping = self.team.share((now - self._origin, reserve, interrupted.is_set()))
+                schedule.advance(seconds, end, reserve, stage.least_steps, stage.most_steps)
                 # The next step must not overrun the interval. The first, which compiles kernels, is no guide to it.
                 upcoming = now + (now - began if schedule.steps > first_step else 0)
                 due = stopping or schedule.progress == 1 or upcoming - self._checkpointed > CHECKPOINT_SECONDS
@@ -116,11 +122,20 @@ class Trainer:
                     self._save(stage, optimizer)
                     self._checkpointed, self._saving_seconds = now, time.monotonic() - now
                 if stopping:
+                    interrupted.set()
                     break
         if interrupted.is_set():
             raise KeyboardInterrupt
         for table in tables:
             accumulate_in_place(table, enabled=False)
+
+    def _backward(self, stage: Stage) -> Loss:
+        if not self.team.leads:  # A checkpoint holds only the leader's generator.
+            self._generator.manual_seed(hash((self._seed, self.team.rank, self.schedule.steps)) % 2**63)
+        loss = stage.backward(self.schedule.stage_steps, self.schedule.progress)
+        self.team.average(stage.parameters())
+        self.team.align(buffer for buffer in stage.buffers() if buffer.ndim == 0)  # These may depend on the batch.
+        return loss
 
     def close(self, stage: Stage, saved: dict[str, Tensor] | None) -> None:
         """Finish a stage. If an earlier process trained it, `saved` is the checkpoint of a later one."""
