@@ -205,9 +205,12 @@ def test_photos_under_changing_light_share_one_material(turntable, device):
     ]
     data = wr.Dataset(cameras, [shot.images[0] for shot in shots], lights=None if turntable else [0, 1] * 12)
 
-    scene = wr.fit(data, steps=200, device=device, progress=False, turntable=turntable, rays=512, pixels=512)
+    scene = wr.fit(
+        data, steps=300 if turntable else 600, device=device, progress=False, turntable=turntable, rays=512, pixels=256
+    )
 
     out = wr.render(scene, cameras[0], 8)
-    albedo = out.albedo[out.alpha > 0.99][:, 0]
+    # Only along the equator: the light's height never changes, so the photos leave the shading from top to bottom open.
+    albedo = out.albedo[14:18][out.alpha[14:18] > 0.99][:, 0]
     assert albedo.std() < 0.1 * albedo.mean()
     assert azimuth_of(scene.lights[0].texels) == pytest.approx(azimuths[0], abs=0.3)
