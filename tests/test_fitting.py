@@ -126,6 +126,17 @@ def test_a_timed_schedule_ends_on_time_however_long_the_start_took(minutes, star
     assert seen[:2] == [0, 0] and now == pytest.approx(60 * minutes, abs=1.01 * step)
 
 
+def test_what_a_stage_cannot_use_of_its_share_goes_to_the_next():
+    schedule, ends = Schedule.of(None, 100), []
+    for end, most in (0.5, 10), (1.0, math.inf):
+        while schedule.progress < 1:
+            schedule.advance(0, end, reserve=0, most_steps=most)
+        ends.append(schedule.steps)
+        schedule.next_stage()
+
+    assert ends == [10, 100]
+
+
 def test_the_hull_bounds_the_object_closely(photos, device):
     low, high = TrainingPixels(photos, device).hull.bounds
     assert all(0 <= a - b < 0.45 for a, b in zip([-1, -1, -0.45, *high], [*low, 1, 1, 0.62], strict=True))

@@ -80,6 +80,18 @@ def test_a_solid_refuses_the_gradients_that_it_does_not_have():
         replace(field, exponential=False)
 
 
+def test_the_documented_soft_stand_in_for_a_solid_has_a_gradient(device):
+    density = hard(ball).to(device).requires_grad_()
+    camera, paint = spot((0, 0, 4), fov_deg=30, size=16), lambertian(0.5)
+    with pytest.raises(NotImplementedError, match=r"density\.depth"):
+        wr.render(wr.Scene([wr.Volume(density, material=paint)], [uniform_sky()]).to(device), camera)
+    soft = wr.Volume(lambda x: 300 * torch.sigmoid(300 * density.depth(x)), density.bounds, paint, resolution=48)
+
+    alpha = wr.render(wr.Scene([soft], [uniform_sky()]).to(device), camera, 16, bounces=1, seed=0).alpha.mean()
+
+    assert 0.45 < alpha < 0.55 and torch.autograd.grad(alpha, density.grid.table)[0].sum() > 0
+
+
 def test_the_kernel_decodes_a_fitted_material_as_torch_does_and_leaves_gradients_to_it(device):
     material = MaterialField(
         {"bounds": BOX, "resolutions": [[3] * 3, [9] * 3, [20] * 3], "max_rows": 2**10, "width": 5}, 2
