@@ -47,8 +47,7 @@ def _widened(picture: Tensor) -> Tensor:
 
 def _classify(rays: Rays, depths: Tensor, box: Bounds) -> Tensor:
     """Shape (2, H, W): which rays end in the box, and of which that is sure. Those that end before it say nothing."""
-    walls = (depths.new_tensor(box)[:, None, None] - rays.origins) / rays.directions
-    near, far = walls.amin(0).amax(-1), walls.amax(0).amin(-1)
+    near, far = rays.span(box)
     inside, hidden = (near <= depths) & (depths <= far), (depths < near) & (near < far)
     return torch.stack([inside, ~(hidden | (_widened(inside) & _widened(~inside)))])
 

@@ -35,10 +35,9 @@ class Proposal(nn.Module):
 
     def forward(self, shape: Shape, width: float, rays: Rays) -> tuple[SoftRays, Tensor]:
         """The weighted samples, and the loss that trains the proposals and nothing else."""
-        origins, directions = rays
-        walls = (origins.new_tensor(self.bounds)[:, None] - origins) / directions.where(directions != 0, 1e-20)
-        near = walls.amin(0).amax(1).clamp_min(0)
-        far, count = walls.amax(0).amin(1).maximum(near), len(near)
+        (origins, directions), (near, far) = rays, rays.span(self.bounds)
+        near = near.clamp_min(0)
+        far, count = far.maximum(near), len(near)
 
         def at(distances: Tensor) -> Tensor:
             return torch.addcmul(origins[:, None], directions[:, None], distances[..., None])

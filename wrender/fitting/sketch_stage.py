@@ -35,7 +35,6 @@ class SketchStage(RadianceStage):
         coarseness=0.5,
         mask_weight=0.04,
         focus=0.7,
-        most_rays=4096,
     )
 
     def __init__(self, pixels: TrainingPixels, options: FlashCacheOptions) -> None:

@@ -23,6 +23,12 @@ class Rays(NamedTuple):
     origins: Tensor  # (..., 3)
     directions: Tensor  # (..., 3), of unit length
 
+    def span(self, bounds: Sequence[Sequence[float]]) -> tuple[Tensor, Tensor]:
+        """The distances (...) at which the rays' lines enter and leave a box. If one misses, it leaves first."""
+        speed = self.directions.where(self.directions != 0, 1e-20)
+        low, high = ((corner - self.origins) / speed for corner in self.origins.new_tensor(bounds))
+        return low.minimum(high).amax(-1), low.maximum(high).amin(-1)
+
 
 def normalised(intrinsics: Tensor, pixels: Tensor) -> tuple[Tensor, ...]:
     """The x and y of (..., 2) image positions, in focal lengths from the principal point."""
