@@ -7,8 +7,9 @@ import operator
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial, wraps
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache, wraps
 from itertools import pairwise
 from typing import Any
 
@@ -17,6 +18,7 @@ import warp as wp
 from torch import Tensor
 
 from wrender import kernels as single_precision
+from wrender.ops._packing import packer
 from wrender.ops._threads import run_parts
 from wrender.ops._tracing import compiling, constant, eager, while_tracing
 
@@ -61,62 +63,57 @@ def _kernels(name: str, dtype: torch.dtype, width: int | None) -> Any:
         return module if width is None else module.for_width(width)
 
 
-@cache
-def _load(kernel: wp.Kernel, device: torch.device) -> wp.Device:
-    """Compile a kernel before several threads ask for it at once."""
-    target = wp.device_from_torch(device)
-    with _loading, wp.ScopedLogLevel(wp.LOG_WARNING):
-        wp.launch(kernel, 1, [_blank(argument.type) for argument in kernel.adj.args], device=target, record_cmd=True)
-    return target
+class _Launcher:
+    """A kernel on a device, with launches that are recorded once and then only given other arguments."""
 
+    def __init__(self, kernel: wp.Kernel, device: torch.device) -> None:
+        self.kernel, self.device = kernel, wp.device_from_torch(device)
+        self.packers = [packer(argument.type) for argument in kernel.adj.args[1:]]
+        self.idle: list[wp.Launch] = []  # Whoever takes one has it alone.
 
-def _blank(kind: Any) -> Any:
-    return None if wp.types.is_array(kind) else kind()
+    def _take(self) -> wp.Launch:
+        with suppress(IndexError):
+            return self.idle.pop()
+        blanks = [None if wp.types.is_array(x.type) else x.type() for x in self.kernel.adj.args]
+        with _loading, wp.ScopedLogLevel(wp.LOG_WARNING):
+            return wp.launch(self.kernel, 1, blanks, device=self.device, record_tape=False, record_cmd=True)
 
-
-def _convert(value: Any, kind: Any) -> Any:
-    """Turn a tensor into an array and a mapping into a struct, of the type that the kernel declares."""
-    if isinstance(value, Tensor):
-        if value.numel() == 0:
-            return None
-        if value.shape[-1] == 1:  # Torch leaves the stride of such an axis arbitrary, and Warp wants it to be one.
-            value = value.squeeze(-1).unsqueeze(-1)
-        return wp.from_torch(value, dtype=kind.dtype, requires_grad=False, return_ctype=True)
-    return _fill(kind(), value, kind) if isinstance(value, Mapping) else value
-
-
-def _fill(struct: Any, members: Mapping[str, Any], kind: Any) -> Any:
-    """Tensors go straight into the struct's memory, since making a `wp.array` costs more than a small kernel."""
-    for name, member in members.items():
-        wanted = kind.vars[name].type
-        if isinstance(member, Tensor):
-            if (array := _convert(member, wanted)) is None:
-                continue
-            if array.ndim != wanted.ndim or max(member.shape) >= 2**31:
-                raise TypeError(f"{name} must make a {wanted.ndim}D array of 32-bit sizes, but has {member.shape}")
-            setattr(struct.__ctype__(), name, array)
-        elif isinstance(member, Mapping):
-            _fill(getattr(struct, name), member, wanted)
+    def run(self, edges: Sequence[int], rest: Sequence[int], arguments: Sequence[Any], stream: Any) -> None:
+        """One part between each two edges of the first axis."""
+        packed = [x if pack is None else pack(x) for pack, x in zip(self.packers, arguments, strict=True)]
+        parts = [self._take() for _ in edges[1:]]
+        for part, (begin, end) in zip(parts, pairwise(edges), strict=True):
+            part.set_dim((end - begin, *rest))
+            part.set_params_from_ctypes([begin, *packed])
+        if len(parts) == 1:
+            parts[0].launch(stream)
         else:
-            setattr(struct, name, member)
-    return struct
+            run_parts([part.launch for part in parts])
+        self.idle += parts
 
 
-def launch(kernel: wp.Kernel, shape: int | tuple[int, ...], device: torch.device, *arguments: Any) -> None:
+_launcher = cache(_Launcher)
+_stream = lru_cache(maxsize=64)(wp.stream_from_torch)
+
+
+def launch(
+    kernel: wp.Kernel, shape: int | tuple[int, ...], device: torch.device, *arguments: Any, cost: int = 1
+) -> None:
     """Run a kernel on torch's current stream or, split along its first axis, on all of torch's CPU threads.
 
-    Callers have checked shapes and types. The result does not depend on the number of CPU threads.
+    Callers have checked shapes and types. The result does not depend on the number of CPU threads. A kernel whose
+    items take long gives their `cost`, in units of some ten nanoseconds, and is then split even if it has few.
 
     Under `torch.compile` the launch is a node of the graph, which may write only to the parameters named `out` or
     `*_out`. An argument that is not made of tensors, numbers, tuples and dictionaries breaks the graph.
     """
     shape = (shape,) if isinstance(shape, int) else tuple(shape)
     if not compiling():
-        return _run(kernel, shape, device, arguments)
+        return _run(kernel, shape, device, arguments, cost)
     pools: tuple[list[Any], ...] = [], [], []
     plan = [_take_apart(value, pools, out) for value, out in zip(arguments, _writes(kernel), strict=True)]
     if not all(isinstance(number, (int, float)) for number in pools[_NUMBERS]):
-        return _run_uncompiled(kernel, shape, device, arguments)
+        return _run_uncompiled(kernel, shape, device, arguments, cost)
     # Inductor silently drops a symbolic offset from a view that a custom op writes to, so the kernel gets a copy.
     read, written, numbers = pools
     whole = [tensor if tensor._base is None else tensor.clone() for tensor in written]
@@ -126,22 +123,19 @@ def launch(kernel: wp.Kernel, shape: int | tuple[int, ...], device: torch.device
             tensor.copy_(result)
 
 
-def _run(kernel: wp.Kernel, shape: Sequence[int], device: torch.device, arguments: Sequence[Any]) -> None:
+def _run(
+    kernel: wp.Kernel, shape: Sequence[int], device: torch.device, arguments: Sequence[Any], cost: int = 1
+) -> None:
     count, *rest = shape
     items = math.prod(shape)
     if items == 0:
         return
-    target = _load(kernel, device)
-    inputs = [_convert(value, argument.type) for value, argument in zip(arguments, kernel.adj.args[1:], strict=True)]
-    threads = torch.get_num_threads() if device.type == "cpu" else 1
-    parts = min(threads * _PARTS_PER_THREAD, count, items // _MIN_PART) if threads > 1 else 1
-    if parts <= 1:
-        stream = wp.stream_from_torch(device) if device.type == "cuda" else None
-        wp.launch(kernel, (count, *rest), [0, *inputs], device=target, stream=stream, record_tape=False)
-        return
-    run = partial(wp.launch, kernel, device=target, record_tape=False)
-    edges = [count * part // parts for part in range(parts + 1)]
-    run_parts([partial(run, (end - begin, *rest), [begin, *inputs]) for begin, end in pairwise(edges)])
+    parts, stream = 1, None
+    if device.type == "cuda":
+        stream = _stream(torch.cuda.current_stream(device))
+    elif (threads := torch.get_num_threads()) > 1:
+        parts = max(1, min(threads * _PARTS_PER_THREAD, count, items * cost // _MIN_PART))
+    _launcher(kernel, device).run([count * part // parts for part in range(parts + 1)], rest, arguments, stream)
 
 
 _run_uncompiled = eager(_run)

@@ -10,6 +10,16 @@ from wrender.ops._tracing import compiling, surely
 Shape = tuple[int | str | EllipsisType, ...]
 
 
+def _fits(sizes: torch.Size, shape: Shape) -> bool:
+    extra = len(sizes) - len(shape)
+    if extra < -1 if shape and shape[0] is ... else extra != 0:
+        return False
+    for axis, wanted in enumerate(shape, extra):  # noqa: SIM110 (a generator takes twice as long)
+        if isinstance(wanted, int) and wanted != sizes[axis]:
+            return False
+    return True
+
+
 def check(name: str, tensor: Tensor, shape: Shape, like: Tensor | None = None, *, integer: bool = False) -> None:
     """Require a shape, in which a string matches any size and a leading `...` any leading dimensions.
 
@@ -17,14 +27,10 @@ def check(name: str, tensor: Tensor, shape: Shape, like: Tensor | None = None, *
     """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-    open_ended = shape[:1] == (...,)
-    tail = shape[1:] if open_ended else shape
-    fits = tensor.ndim >= len(tail) if open_ended else tensor.ndim == len(tail)
-    sizes = zip(reversed(tail), reversed(tensor.shape), strict=False)
-    if not fits or any(isinstance(wanted, int) and wanted != size for wanted, size in sizes):
+    if not _fits(tensor.shape, shape):
         expected = ", ".join("..." if size is ... else str(size) for size in shape)
         raise ValueError(f"{name} must have shape ({expected}), but has shape {tuple(tensor.shape)}")
-    allowed = [torch.int64] if integer else [torch.float32, torch.float64] if like is None else [like.dtype]
+    allowed = (torch.int64,) if integer else (torch.float32, torch.float64) if like is None else (like.dtype,)
     if tensor.dtype not in allowed:
         raise TypeError(f"{name} must hold {' or '.join(map(str, allowed))}, but holds {tensor.dtype}")
     if like is not None and tensor.device != like.device:

@@ -8,13 +8,13 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from wrender.ops._bridge import _convert
+from wrender.ops._packing import pack_struct
 
 
 def record(kind: Any, members: Mapping[str, Any]) -> Any:
     """One struct, ready for any number of launches."""
-    struct = _convert(members, kind)
-    vars(struct)["members"] = members  # A struct only points to its tensors, and would not keep them alive.
+    struct = pack_struct(kind, members)
+    struct.kept_alive = members  # A struct only points to its tensors, and would not keep them alive.
     return struct
 
 
@@ -29,11 +29,10 @@ def as_array(kind: Any, room: Tensor) -> wp.array:
     return array
 
 
-def records(kind: Any, members: Sequence[Mapping[str, Any]], device: torch.device) -> wp.array | None:
+def records(kind: Any, members: Sequence[Mapping[str, Any]], device: torch.device) -> Tensor | None:
     if not members:
         return None
-    structs = [record(kind, each) for each in members]
-    packed = bytearray(b"".join(bytes(struct.__ctype__()) for struct in structs))
-    array = as_array(kind, torch.frombuffer(packed, dtype=torch.uint8).view(len(structs), -1).to(device))
-    array.members = members
+    packed = bytearray().join(pack_struct(kind, each) for each in members)
+    array = torch.frombuffer(packed, dtype=torch.uint8).view(len(members), -1).to(device, non_blocking=True)
+    vars(array)["kept_alive"] = members
     return array
