@@ -64,6 +64,12 @@ def corner_factors(c: int, f: Vec3) -> Vec3:
 
 
 @wp.func
+def corner_weight(c: int, f: Vec3) -> Real:
+    w = corner_factors(c, f)
+    return w[0] * w[1] * w[2]
+
+
+@wp.func
 def corner_slopes(c: int, level: Level, point: Vec3) -> Vec3:
     """Derivatives of those factors with respect to the point; zero where the point is clamped."""
     slopes = Vec3()
@@ -76,6 +82,13 @@ def corner_slopes(c: int, level: Level, point: Vec3) -> Vec3:
 @wp.func
 def weight_gradient(w: Vec3, slopes: Vec3) -> Vec3:
     return Vec3(slopes[0] * w[1] * w[2], w[0] * slopes[1] * w[2], w[0] * w[1] * slopes[2])
+
+
+@wp.func
+def from_slopes(d_slopes: wp.array[Any], c: int, f: Vec3, level: Level, point: Vec3) -> Any:
+    """What a corner's row is owed of the gradient of a point's three slopes."""
+    g = weight_gradient(corner_factors(c, f), corner_slopes(c, level, point))
+    return d_slopes[0] * g[0] + d_slopes[1] * g[1] + d_slopes[2] * g[2]
 
 
 @wp.func
@@ -152,13 +165,10 @@ def for_width(width: int) -> SimpleNamespace:
         if d_values.shape[0] > 0:
             d_value = d_values[i, level]
             for c in range(8):
-                w = corner_factors(c, f)
-                wp.atomic_add(d_table_out, rows[c], d_value * (w[0] * w[1] * w[2]))
+                wp.atomic_add(d_table_out, rows[c], d_value * corner_weight(c, f))
         if d_slopes.shape[0] > 0:
             for c in range(8):
-                g = weight_gradient(corner_factors(c, f), corner_slopes(c, levels[level], points[i]))
-                total = d_slopes[i, level, 0] * g[0] + d_slopes[i, level, 1] * g[1] + d_slopes[i, level, 2] * g[2]
-                wp.atomic_add(d_table_out, rows[c], total)
+                wp.atomic_add(d_table_out, rows[c], from_slopes(d_slopes[i, level], c, f, levels[level], points[i]))
 
     @kernel
     def point_adjoint(

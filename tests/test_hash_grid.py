@@ -56,20 +56,19 @@ def test_threads_lose_no_update_of_a_contended_table(rand):
     assert table.grad.sum().item() == pytest.approx(300_000 * 4 * 2, rel=1e-9)
 
 
-def test_results_do_not_depend_on_the_number_of_threads():
-    points, table, before = (
-        torch.rand(20_000, 3),
-        torch.rand(LAYOUT.rows, 8, requires_grad=True),
-        torch.get_num_threads(),
-    )
+@pytest.mark.parametrize("op", [ops.hash_encode, ops.hash_encode_gradient])
+def test_results_do_not_depend_on_the_number_of_threads(op, monkeypatch):
+    monkeypatch.setattr("wrender.ops.hash_grid._SORTED_POINTS", 9000)
+    layout, before = ops.HashLayout([2, 14, 300], 2**12), torch.get_num_threads()
+    points, table = torch.rand(20_000, 3), torch.rand(layout.rows, 8, requires_grad=True)
     results = []
-    for threads in 1, 3:
+    for threads in 1, 3, 16:  # The last are more than the levels can keep busy.
         torch.set_num_threads(threads)
-        values = ops.hash_encode(points, table, LAYOUT)
+        values = op(points, table, layout)
         results.append((values, *torch.autograd.grad(values, table, values.detach())))
     torch.set_num_threads(before)
 
-    torch.testing.assert_close(*results, atol=0, rtol=0)
+    torch.testing.assert_close(results[1:], [results[0]] * 2, atol=0, rtol=0)
 
 
 def test_going_level_by_level_changes_nothing(monkeypatch):

@@ -15,6 +15,7 @@ from wrender.ops._tracing import cached_or_traced, compiling, possibly
 MAX_CELLS = 2**20  # Along one axis; float32 positions resolve no finer.
 MAX_ROWS = 2**31 - 1
 _CACHE_BYTES, _FEW_LEVELS = 2**22, 5
+_SORTING_COST, _SORTED_POINTS = 4, 2**17  # Sorting pays with so many threads a level; it takes these at a time.
 
 
 @dataclass(frozen=True, init=False)
@@ -71,14 +72,38 @@ def level_records(layout: HashLayout, device: torch.device) -> Tensor:
     return torch.tensor(records, dtype=torch.int32, device=device)
 
 
+def _add_by_shares(
+    points: Tensor, levels: Tensor, d_values: Tensor | None, d_slopes: Tensor | None, d_table: Tensor
+) -> None:
+    """For more CPU threads than levels. The sums are the same, bit for bit."""
+    module, count = kernels("hash_shares", d_table.dtype), len(levels)
+    add = kernels("hash_shares", d_table.dtype, d_table.shape[1]).add_share
+    shares, most = 1 << (torch.get_num_threads() // count).bit_length(), min(len(points), _SORTED_POINTS)
+    sorting = {
+        "rows": levels.new_empty(count, most, 8),
+        "fractions": points.new_empty(count, most, 3),
+        "order": levels.new_empty(count, 8 * most),
+        "ends": levels.new_empty(count, -(-most // module.RUN), shares),
+    }
+    for begin in range(0, len(points), _SORTED_POINTS):
+        some, *incoming = (x if x is None else x[begin : begin + most] for x in (points, d_values, d_slopes))
+        assert some is not None
+        runs, grid = -(-len(some) // module.RUN), (some, levels, sorting)
+        launch(module.sort_run, runs * count, some.device, *grid, cost=module.RUN)
+        launch(add, shares * count, some.device, *grid, *incoming, d_table, cost=len(some))
+
+
 def table_gradient(
     points: Tensor, table: Tensor, levels: Tensor, d_values: Tensor | None, d_slopes: Tensor | None
 ) -> Tensor | None:
     """The gradient of a table, or `None` after adding it to a table that `accumulate_in_place` has marked."""
     in_place = not compiling() and getattr(table, "_wrender_in_place", False) and table.grad is not None
     d_table = table.grad if in_place else torch.zeros_like(table, memory_format=torch.contiguous_format)
-    kernel = kernels("hash_grid", table.dtype, table.shape[1]).table_adjoint
-    launch(kernel, (len(levels), len(points)), table.device, points, levels, d_values, d_slopes, d_table)
+    if not compiling() and table.is_cpu and torch.get_num_threads() >= _SORTING_COST * len(levels):
+        _add_by_shares(points, levels, d_values, d_slopes, d_table)
+    else:
+        kernel = kernels("hash_grid", table.dtype, table.shape[1]).table_adjoint
+        launch(kernel, (len(levels), len(points)), table.device, points, levels, d_values, d_slopes, d_table)
     return None if in_place else d_table
 
 
