@@ -22,7 +22,6 @@ from wrender.fitting.pyramid import Pyramid
 from wrender.fitting.shape import Shape
 from wrender.fitting.soft_rays import march_shell
 from wrender.fitting.surface_stage import SurfaceStage
-from wrender.fitting.world import World
 from wrender.model.grids import lattice
 from wrender.model.options import FlashCacheOptions
 
@@ -114,7 +113,7 @@ def stage_two(pixels, device, **options):
 def test_the_categorical_draw_matches_the_full_sum_and_the_heaviest_sample_does_not(pixels, device):
     stage, rays = stage_two(pixels, device), rays_at_ball(device)
     as_ball(stage.geometry.shape)
-    world = World(*stage._parts())
+    world = stage.world()
 
     def mean_square_depth(shading):
         stage.geometry.options = replace(stage.options, shading=shading)

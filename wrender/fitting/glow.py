@@ -26,6 +26,7 @@ class Glow(nn.Module):
     """
 
     allowed: Tensor
+    clearance: Tensor
 
     def __init__(
         self, density: dict[str, Any], features: dict[str, Any], allowed: Tensor, widths: tuple[float, float]
@@ -37,6 +38,8 @@ class Glow(nn.Module):
         self.density.amplitudes = extent(self.density.bounds) / 32 * (64 / finest).sqrt()
         self.density.occupied = allowed.clone()
         self.register_buffer("allowed", allowed)
+        self.register_buffer("clearance", ops.clearance(allowed), persistent=False)
+        self.register_load_state_dict_post_hook(Glow._clear)
 
     def resampled(self, values: Tensor, level: int) -> Tensor:
         """An (X, Y, Z) grid over the box, at the corners of one of the density's levels."""
@@ -52,13 +55,20 @@ class Glow(nn.Module):
         self.density.width = last * (first / last) ** (1 - sharpness) ** 2
         self.density.step = _STRIDE * self.density.width
 
+    def field(self) -> ops.DensityField:
+        return self.density.field(self.clearance)
+
     def prune(self) -> None:
-        self.density.occupied = ops.occupancy(self.density.field(), self.allowed.shape) & self.allowed
+        self.density.occupied = ops.occupancy(self.field(), self.allowed.shape) & self.allowed
+        self._clear()
+
+    def _clear(self, *_: Any) -> None:
+        self.clearance = ops.clearance(self.density.occupied)
 
     def march(self, origins: Tensor, directions: Tensor) -> tuple[ops.Samples, Tensor]:
         """Samples at random places along the rays, and their weights."""
         jitter = torch.rand_like(origins[:, 0])
-        samples = ops.march(self.density.field(), origins, directions, jitter=jitter, max_depth=SHELL_DEPTH)
+        samples = ops.march(self.field(), origins, directions, jitter=jitter, max_depth=SHELL_DEPTH)
         return samples, ops.volume_weights(samples.density, samples.lengths, samples.offsets)
 
     def srgb(self, samples: ops.Samples, weights: Tensor, directions: Tensor) -> Tensor:

@@ -67,13 +67,15 @@ class MaterialStage(Stage):
     def update(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
         self.geometry.update(optimizer, rate)
 
-    def _parts(self, light: int = 0) -> tuple[list[Volume], list[EnvMap]]:
-        scale = self.balance.exp()
-        volume = Volume(self.geometry.shape.solid, material=ScaledAlbedo(self.material, scale))
-        return [volume], [EnvMap(self.lights[light]() / scale)]
+    def world(self, light: int = 0) -> World:
+        shape, scale = self.geometry.shape, self.balance.exp()
+        # As a tensor the scale would be checked, which waits for the device.
+        volume = Volume(shape.solid, material=ScaledAlbedo(self.material, scale.expand_as))
+        return World([volume], [EnvMap(self.lights[light]() / scale)], [shape.hard()])
 
     def scene(self) -> Scene:
-        return Scene(*self._parts())
+        material = ScaledAlbedo(self.material, self.balance.exp())
+        return Scene([Volume(self.geometry.shape.solid, material=material)], self.world().lights)
 
     def finish(self) -> None:
         self.material.reveal(_LEVELS)
@@ -111,7 +113,7 @@ class MaterialStage(Stage):
 
     def _physical_loss(self, step: int, phase: Phase) -> Loss:
         geometry, (turn, light) = self.geometry, divmod(step, len(self.lights))
-        world, sampler = World(*self._parts(light)), self.samplers[light]
+        world, sampler = self.world(light), self.samplers[light]
         assert isinstance(sampler, PixelSampler)
         batch = sampler.draw(turn, min(_FIRST_PIXELS + step // 2, self.options.pixels))
         count, views = len(batch.alpha), batch.views.repeat(2)

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wrender import ops
+from wrender.fitting.glow import Glow
 from wrender.fitting.shape import Shape
-from wrender.model.grids import ShellDensity
 from wrender.model.materials import Material
 
 _EIKONAL, _FLATNESS, _EVENNESS, _CALM = 3e-4, 8e-3, 8e-3, 1.5e-3  # Weights
@@ -35,12 +35,10 @@ def _sideways(normals: Tensor, least: float, spread: float, flatness: float = 1.
     return step - flatness * normals * torch.linalg.vecdot(step, normals)[:, None]
 
 
-def sketch_prior(
-    density: ShellDensity, here: Tensor, normals: Tensor, reach: float, smoothness: float
-) -> tuple[Tensor, Tensor]:
+def sketch_prior(glow: Glow, here: Tensor, normals: Tensor, reach: float, smoothness: float) -> tuple[Tensor, Tensor]:
     """h is a depth, and its level sets bend little except at creases. Also gives their normals."""
     points = torch.stack([here, here + _sideways(normals, reach, 2.0, flatness=0.8)])
-    slopes = ops.density_slope(density.field(), points) * -density.width
+    slopes = ops.density_slope(glow.field(), points) * -glow.density.width
     steepness = slopes.norm(dim=-1, keepdim=True)
     derived, nearby = slopes / (steepness + 1e-2)
     bend = _forgiving((derived - nearby).square().sum(-1), _CREASE)

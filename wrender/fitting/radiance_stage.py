@@ -17,6 +17,7 @@ from wrender.transport.scene import Scene
 
 _OCCUPANCY_CELLS = 128
 _SHARPENING_STEPS = 200  # The fewest in which the shell may narrow fully
+_NARROWING_STEPS = 5  # Between two changes of its width, each of which waits for the device
 _OPAQUE_ENOUGH = 0.85  # Of the photos' alpha
 _FIRST_RAYS = 2048
 _LEAST_CELL = 0.6  # Pixels
@@ -69,7 +70,9 @@ class RadianceStage(Stage):
 
     def _sharpen(self, progress: float, alpha: Tensor, true_alpha: Tensor) -> None:
         """Narrow the shell, but only gradually and while it is opaque: a fog that is narrowed vanishes for good."""
-        wanted = (self.sharpness + 1 / _SHARPENING_STEPS).clamp_max(min(progress / self.recipe.sharpening, 1))
+        wanted = (self.sharpness + _NARROWING_STEPS / _SHARPENING_STEPS).clamp_max(
+            min(progress / self.recipe.sharpening, 1)
+        )
         self.sharpness = torch.where(
             alpha.sum() > _OPAQUE_ENOUGH * true_alpha.sum(), wanted.maximum(self.sharpness), self.sharpness
         )
@@ -78,14 +81,16 @@ class RadianceStage(Stage):
         self.glow.narrow(float(self.sharpness))
 
     def loss(self, step: int, progress: float) -> Loss:
-        self._narrow()
+        if step % _NARROWING_STEPS == 0:
+            self._narrow()
         if (step + 1) % OCCUPANCY_STEPS == 0:
             self.glow.prune()
         batch = self.sampler.draw(step, min(_FIRST_RAYS + 2 * step, self.recipe.most_rays))
         origins, directions = self.pixels.rays(batch)
         samples, weights = self.glow.march(origins, directions)
         alpha = ops.accumulate(weights, None, samples.offsets)
-        self._sharpen(progress, alpha.detach(), batch.alpha)
+        if (step + 1) % _NARROWING_STEPS == 0:
+            self._sharpen(progress, alpha.detach(), batch.alpha)
         srgb, prior = self.shade(samples, weights, directions, progress)
         loss, errors = photo_loss(batch, self.exposure.srgb(srgb, batch), alpha, self.recipe.mask_weight)
         return Loss(loss + prior, self.sampler.report(batch, errors))

@@ -1,12 +1,23 @@
 """Choose each step's pixels."""
 
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 
 from wrender.fitting.pixels import Batch, TrainingPixels
 
 _REFRESH_STEPS = 32
-_BATCH_FACTOR = {"cpu": 1, "cuda": 4}  # A GPU spends a small batch on launching kernels.
+_PROCESSORS_A_BATCH, _MOST_BATCHES = 16, 8
+
+
+@cache
+def _batch_factor(device: torch.device) -> int:
+    """A GPU spends a small batch on launching kernels, and the more so the more multiprocessors it has."""
+    if device.type == "cpu":
+        return 1
+    processors = torch.cuda.get_device_properties(device).multi_processor_count
+    return min(max(processors // _PROCESSORS_A_BATCH, 2), _MOST_BATCHES)
 
 
 class PixelSampler(nn.Module):
@@ -37,7 +48,7 @@ class PixelSampler(nn.Module):
             self.news.zero_()
             self.cumulative = (self.share * self._emphasis(self.errors)).double().cumsum(0)
         device = self.cumulative.device
-        count *= _BATCH_FACTOR[device.type]
+        count *= _batch_factor(device)
         u = (torch.arange(count, device=device) + torch.rand(count, device=device, dtype=torch.float64)) / count
         tiles = torch.searchsorted(self.cumulative, u * self.cumulative[-1], right=True)
         return self.pixels.pick(tiles.clamp_max(len(self.cumulative) - 1))

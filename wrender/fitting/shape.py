@@ -37,6 +37,7 @@ class Shape(nn.Module):
     allowed: Tensor
     ceiling: Tensor  # On the dense level. A solid that `allowed` cut open would shadow itself there.
     clearance: Tensor  # Of the shell
+    solid_clearance: Tensor
 
     def __init__(self, pixels: TrainingPixels) -> None:
         super().__init__()
@@ -57,6 +58,8 @@ class Shape(nn.Module):
         barred = F.max_pool3d(F.interpolate((~self.allowed)[None, None].float(), dense), 2, stride=1, padding=1)[0, 0]
         self.register_buffer("ceiling", torch.where((barred > 0) & hull.cut, -0.5, math.inf), persistent=False)
         self.register_buffer("clearance", torch.zeros(blocks, dtype=torch.uint8))
+        self.register_buffer("solid_clearance", self.clearance.clone(), persistent=False)
+        self.register_load_state_dict_post_hook(Shape._clear)
 
     @property
     def cells(self) -> tuple[int, ...]:
@@ -95,6 +98,14 @@ class Shape(nn.Module):
             deepest = rows[:-1:2].maximum(rows[1::2]).maximum(rows[2::2]).movedim(0, axis)
         self.solid.occupied = ((deepest > -1) & self.allowed).contiguous()
         self.clearance = ops.clearance((deepest > -1 - _BAND * width / self.solid.relief) & self.allowed)
+        self._clear()
+
+    def _clear(self, *_: Any) -> None:
+        self.solid_clearance = ops.clearance(self.solid.occupied)
+
+    def hard(self) -> ops.DensityField:
+        """The solid, for rays to meet."""
+        return self.solid.field(self.solid_clearance)
 
     def shell(self, width: float) -> ops.DensityField:
         """The density exp(h / width) / width, for marching through the band around the surface."""

@@ -59,14 +59,14 @@ class SketchStage(RadianceStage):
 
         draws = ops.draw_samples(weights.detach(), samples.offsets, torch.rand_like(srgb[:, :1]), uniform_share=0)
         here, reach = samples.positions[draws.indices[:, 0]], max(2 * self.pixels.footprint, density.width)
-        terms, derived = sketch_prior(density, here, normals.detach(), reach, 0.4**progress)
+        terms, derived = sketch_prior(self.glow, here, normals.detach(), reach, 0.4**progress)
         terms = terms + _AGREEMENT * (normals - derived).square().sum(-1)
         return srgb, min(0.1 + 5 * progress, 1) * (draws.weights[:, 0] * terms).mean()
 
     @torch.no_grad()
     def hull(self, cells: tuple[int, ...]) -> Hull:
         """The cells of the visual hull that no camera sees, or in which rays end, however thin the thing there."""
-        field, pixels = self.glow.density.field(), self.pixels
+        field, pixels = self.glow.field(), self.pixels
         bounds, eyes = pixels.hull.bounds, pixels.cameras.poses[:, :3, 3]
         centres = lattice(bounds, cells, centres=True).view(-1, 3).to(eyes)
         hidden = F.interpolate(pixels.hull.inside[None, None].float(), cells).flatten().nonzero()[:, 0].to(eyes.device)

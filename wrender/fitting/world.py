@@ -41,9 +41,12 @@ def facing(normal: Tensor, wo: Tensor) -> Tensor:
 
 
 class World:
-    def __init__(self, volumes: Sequence[Volume], lights: Sequence[EnvMap]) -> None:
+    def __init__(
+        self, volumes: Sequence[Volume], lights: Sequence[EnvMap], fields: Sequence[ops.DensityField] = ()
+    ) -> None:
+        """`fields` are the volumes', if the caller has them."""
         self.volumes, self.lights = volumes, lights
-        self.fields = [volume.field() for volume in volumes]
+        self.fields = fields or [volume.field() for volume in volumes]
         self.texels = [light.texels for light in lights]
 
     @cached_property

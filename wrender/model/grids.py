@@ -95,8 +95,8 @@ class ShellDensity(nn.Module):
     def bounds(self) -> Bounds:
         return self.grid.bounds
 
-    def field(self) -> ops.DensityField:
-        """The density as it is now, for the marching ops."""
+    def field(self, clearance: Tensor | None = None) -> ops.DensityField:
+        """The density as it is now, for the marching ops. Giving the `clearance` saves a wait for the device."""
         return ops.DensityField(
             self.grid.table,
             self.grid.layout,
@@ -106,7 +106,7 @@ class ShellDensity(nn.Module):
             bias=-math.log(self.width),
             exponential=True,
             floor=FLOOR_DEPTH / self.step,
-            clearance=_clearance(self.occupied),
+            clearance=_clearance(self.occupied) if clearance is None else clearance,
             relief=self.relief,
         )
 

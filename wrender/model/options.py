@@ -51,9 +51,9 @@ class FlashCacheOptions(Options):
     turntable: bool = False
     """The object turned in front of a fixed camera and light, so that the light turns with the camera."""
     rays: int = 4096
-    """A step, that render the cache; half as many in the last stage. A GPU takes four times as many."""
+    """A step, that render the cache; half as many in the last stage. A GPU takes two to eight times as many."""
     pixels: int = 2048
-    """A step, that are rendered physically. A GPU takes four times as many."""
+    """A step, that are rendered physically. A GPU takes two to eight times as many."""
     table_bits: int = 17
     """The hash grids of the cache and the materials have 2 to this power rows a level."""
     width: int = 32
