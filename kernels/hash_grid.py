@@ -24,7 +24,7 @@ PRIME_Y = wp.uint32(2654435761)
 def split(x: Real, cells: int) -> tuple[int, Real]:
     """Cell index and position inside that cell along one axis. Points outside [0, 1] move to the border."""
     scaled = least(most(x, ZERO), ONE) * Real(cells)
-    cell = wp.clamp(int(scaled), 0, cells - 1)
+    cell = wp.min(int(scaled), cells - 1)
     return cell, scaled - Real(cell)
 
 

@@ -23,7 +23,7 @@ from wrender.fitting.schedule import Schedule
 from wrender.fitting.sketch_stage import SketchStage
 from wrender.fitting.surface_stage import SurfaceStage
 from wrender.fitting.team import Team
-from wrender.fitting.training import Trainer
+from wrender.fitting.training import OTHER_VERSION, Trainer
 from wrender.model.nerf_options import NeRFFitOptions
 from wrender.model.options import FlashCacheOptions, Options
 from wrender.ops._checks import choose_device, generator_of
@@ -79,7 +79,7 @@ def _resumed(
     if content["identity"]["method"] != identity["method"]:
         raise ValueError(f"{folder.path}: was fitted with method {content['identity']['method']}; resume it with that")
     if content["identity"].get("options", {}).keys() != identity.get("options", {}).keys():
-        raise ValueError(f"{folder.path}: was begun by another version of wrender; finish it with that, or --overwrite")
+        raise ValueError(f"{folder.path}: {OTHER_VERSION}")
     for name, value in content["identity"].get("options", {}).items():
         if identity["options"].get(name) != value:
             raise ValueError(f"{folder.path}: was fitted with {name} {value}; resume it with the same options")

@@ -24,10 +24,15 @@ class Exposure(nn.Module):
         return to_srgb(self(to_linear(srgb), batch)) if self.varies else srgb
 
 
-def photo_loss(batch: Batch, srgb: Tensor, alpha: Tensor, mask_weight: float) -> tuple[Tensor, Tensor]:
-    """The colour and mask losses of straight (B, 3) colours and (B,) alphas; and each pixel's squared error."""
+def photo_loss(
+    batch: Batch, srgb: Tensor, alpha: Tensor, mask_weight: float, outlier: float = 0.025
+) -> tuple[Tensor, Tensor]:
+    """The colour and mask losses of straight (B, 3) colours and (B,) alphas; and each pixel's squared error.
+
+    An error beyond `outlier` pulls no harder than that.
+    """
     shown = torch.where(batch.srgb == 1, srgb.clamp_max(1), srgb)  # A clipped pixel is only a lower bound.
     behind = torch.rand_like(srgb)  # Against a fixed background, a hole could stand in for that colour.
     error = (shown - behind) * alpha[:, None] - (batch.srgb - behind) * batch.alpha[:, None]
-    loss = 0.1 * F.smooth_l1_loss(error, torch.zeros_like(error), beta=0.025)
+    loss = 0.1 * (outlier / 0.025) ** 0.6 * F.smooth_l1_loss(error, torch.zeros_like(error), beta=outlier)
     return loss + mask_weight * F.smooth_l1_loss(alpha, batch.alpha, beta=0.2), error.detach().square().mean(1)

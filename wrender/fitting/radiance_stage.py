@@ -26,13 +26,18 @@ _LEAST_CELL = 0.6  # Pixels
 class Recipe(NamedTuple):
     """Cells are measured in pixels at the object."""
 
-    density_cell: float = 2.5
+    density_cell: float = 1.5
+    coarsest: int = 24  # Cells across the density's first level
     least_cells: int = 200  # Across the density of an object that is small in the photos
-    first_width: float = 1 / 64  # Of the shell, as a share of the object's size
-    last_width: float = 0.4  # In the density's cells
-    fog: float = 1.0  # The first density is exp(-fog) / width.
-    sharpening: float = 0.4  # The share of the stage over which the shell narrows
-    coarseness: float = 0.0  # How much faster than usual the density's coarse levels move, as a power of their cells
+    feature_cell: float = 1.2
+    feature_rows: int = 2**19
+    first_width: float = 1 / 100  # Of the shell, as a share of the object's size
+    last_width: float = 0.66  # In the density's cells
+    fog: float = 2.3  # The first density is exp(-fog) / width.
+    sharpening: float = 0.2  # The share of the stage over which the shell narrows
+    coarseness: float = 0.0  # See `Glow`.
+    fading: float = 2e-3  # Of the finest density and the features, each step at the highest rate
+    outlier: float = 0.1  # See `photo_loss`.
     mask_weight: float = 0.02
     focus: float = 1.0  # See `PixelSampler`.
     most_rays: int = 10240
@@ -53,20 +58,23 @@ class RadianceStage(Stage):
         cells, width = cells_over(hull.bounds, _OCCUPANCY_CELLS), recipe.first_width * size
         cell = min(recipe.density_cell, max(size / pixels.footprint / recipe.least_cells, _LEAST_CELL))
         self.glow = Glow(
-            pixels.grid(16, cell, levels=4, max_rows=2**21, width=1),
-            pixels.grid(24, 1.5, levels=4, max_rows=2**18, width=8),
+            pixels.grid(recipe.coarsest, cell, levels=4, max_rows=2**21, width=1),
+            pixels.grid(recipe.coarsest + 8, recipe.feature_cell, levels=4, max_rows=recipe.feature_rows, width=8),
             F.interpolate(hull.inside[None, None].float(), cells)[0, 0].bool(),
             (width, min(recipe.last_width * cell * pixels.footprint, width)),
+            recipe.coarseness,
         )
-        finest = torch.tensor([max(cells) for cells in self.glow.density.grid.layout.resolutions])
-        self.glow.density.amplitudes *= (144 / finest) ** recipe.coarseness
         # A fog fills the hull, so that the first rays see into it and surfaces form where the photos agree.
         self.glow.fill(-self.glow.resampled(hull.signed_distance(), level=1).clamp_min(0) - recipe.fog * width, level=1)
         self.register_buffer("sharpness", torch.zeros(()))
         self.register_load_state_dict_post_hook(RadianceStage._narrow)
 
     def groups(self) -> list[dict[str, Any]]:
-        return glow_groups([self.glow], self.exposure)
+        return glow_groups([self.glow], self.exposure, self.recipe.fading)
+
+    def update(self, optimizer: torch.optim.Optimizer, rate: float) -> None:
+        optimizer.step()
+        self.glow.fade(rate * self.recipe.fading)
 
     def _sharpen(self, progress: float, alpha: Tensor, true_alpha: Tensor) -> None:
         """Narrow the shell, but only gradually and while it is opaque: a fog that is narrowed vanishes for good."""
@@ -92,7 +100,9 @@ class RadianceStage(Stage):
         if (step + 1) % _NARROWING_STEPS == 0:
             self._sharpen(progress, alpha.detach(), batch.alpha)
         srgb, prior = self.shade(samples, weights, directions, progress)
-        loss, errors = photo_loss(batch, self.exposure.srgb(srgb, batch), alpha, self.recipe.mask_weight)
+        loss, errors = photo_loss(
+            batch, self.exposure.srgb(srgb, batch), alpha, self.recipe.mask_weight, self.recipe.outlier
+        )
         return Loss(loss + prior, self.sampler.report(batch, errors))
 
     def shade(

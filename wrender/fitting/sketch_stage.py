@@ -24,15 +24,18 @@ _CARVING_VIEWS, _MARKING_RAYS = 24, 2**18
 
 class SketchStage(RadianceStage):
     title = "sketch"
-    most_steps = 2500
+    most_steps = 1200  # With more, reflections dig dents into polished metal.
     recipe = Recipe(
         density_cell=1.6,
+        coarsest=16,
+        feature_cell=1.5,
+        feature_rows=2**18,
         least_cells=80,
-        first_width=1 / 100,
         last_width=0.29,
-        fog=2.3,
         sharpening=0.6,
-        coarseness=0.5,
+        coarseness=1.0,
+        fading=0.0,
+        outlier=0.025,
         mask_weight=0.04,
         focus=0.7,
     )
@@ -45,7 +48,7 @@ class SketchStage(RadianceStage):
         self, samples: ops.Samples, weights: Tensor, directions: Tensor, progress: float
     ) -> tuple[Tensor, Tensor | float]:
         radiance, density, mixing = self.glow.radiance, self.glow.density, weights.view_as(weights)
-        features = radiance.mean_features(samples, mixing)
+        features = radiance.mean_features(samples.positions, mixing, samples.offsets)
         normals = radiance.normals(features)
         # Given the colour's gradient, the normals would turn into three more features.
         srgb = radiance.srgb(features, normals.detach(), directions)

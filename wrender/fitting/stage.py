@@ -36,7 +36,7 @@ class Stage(nn.Module):
 
     def optimizer(self) -> torch.optim.Optimizer:
         """Any of Adam's kin: a checkpoint holds their steps and two moments."""
-        return torch.optim.Adam(self.groups(), betas=(0.9, 0.99), eps=1e-15, fused=True)
+        return torch.optim.AdamW(self.groups(), betas=(0.9, 0.99), eps=1e-15, weight_decay=0, fused=True)
 
     def rate(self, step: int, progress: float) -> float:
         """What the learning rates are multiplied by."""

@@ -24,6 +24,7 @@ from wrender.ops._checks import generator_of
 from wrender.ops.hash_grid import accumulate_in_place
 
 CHECKPOINT_SECONDS = 55.0
+OTHER_VERSION = "was begun by another version of wrender; finish it with that, or --overwrite"
 _REPORT_SECONDS = 1.0
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
@@ -177,11 +178,15 @@ class Trainer:
             self.folder.write_pictures(stage.scene(), self.data, self.schedule.steps, self.history, stage.preview_side)
 
     def _restore(self, stage: Stage, optimizer: torch.optim.Optimizer, saved: dict[str, Tensor]) -> None:
+        indices = {int(name.split(".")[1]) for name in saved if name.startswith("adam.")}
+        state = {index: {name: saved[f"adam.{index}.{name}"] for name in _ADAM_STATE} for index in indices}
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        wanted = stage.state_dict(prefix="stage.") | {f"adam.{i}.exp_avg": x for i, x in enumerate(parameters)}
+        if any(saved[name].shape != x.shape for name, x in wanted.items() if name in saved):
+            raise ValueError(f"{self.folder.path if self.folder else 'the run'}: {OTHER_VERSION}")
         stage.load_state_dict(
             {name.removeprefix("stage."): x for name, x in saved.items() if name.startswith("stage.")}
         )
-        indices = {int(name.split(".")[1]) for name in saved if name.startswith("adam.")}
-        state = {index: {name: saved[f"adam.{index}.{name}"] for name in _ADAM_STATE} for index in indices}
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         if saved["random"].shape == self._generator.get_state().shape:  # CPU and CUDA generators differ.
             self._generator.set_state(saved["random"])

@@ -25,7 +25,7 @@ class RadianceField(nn.Module):
     """Outgoing radiance and predicted normals, from hashed features.
 
     Features are averaged along a ray and decoded once. The decoder sees the mirror direction about the predicted
-    normal, so that highlights need no false geometry, and it puts out sRGB values, which may exceed one.
+    normal, which is the same everywhere unless it is trained. It puts out sRGB values, which may exceed one.
     """
 
     def __init__(self, grid: dict[str, Any], hidden: int = 64) -> None:
@@ -35,16 +35,30 @@ class RadianceField(nn.Module):
         self.waves = nn.Linear(3, _WAVES)
         self.decoder = mlp(self.grid.features + _WAVES + 7, hidden, hidden, 3)
         nn.init.uniform_(self.grid.table, -1e-4, 1e-4)
-        nn.init.normal_(self.waves.weight, std=2.0)
+        nn.init.zeros_(self.normal_head.weight)
+        nn.init.normal_(self.waves.weight, std=4.0)
         nn.init.uniform_(self.waves.bias, -torch.pi, torch.pi)
+
+    @torch.no_grad()
+    def pass_colors(self) -> None:
+        """Have three units of each layer hand on the sum of the levels' first three features, as the colour.
+
+        A blend of features is then about a blend of colours, which gives the density a truer gradient.
+        """
+        first, second, last = (layer for layer in self.decoder if isinstance(layer, nn.Linear))
+        levels, width = len(self.grid.layout), self.grid.table.shape[1]
+        first.weight[:3], second.weight[:3], second.weight[:, :3] = 0, 0, 0
+        first.weight[:3, : self.grid.features] = torch.eye(3, width).repeat(1, levels)
+        second.weight[:3, :3] = last.weight[:, :3] = torch.eye(3)
+        first.bias[:3], second.bias[:3], last.bias[:] = 1, 0, -0.7
 
     def config(self) -> dict[str, Any]:
         return {"grid": self.grid.config(), "hidden": self.hidden}
 
-    def mean_features(self, samples: ops.Samples, weights: Tensor) -> Tensor:
+    def mean_features(self, positions: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
         """For each ray, the weighted mean of its samples' features."""
-        total = ops.accumulate(weights, self.grid(samples.positions), samples.offsets)
-        return unpremultiply(total, ops.accumulate(weights, None, samples.offsets))
+        total = ops.accumulate(weights, self.grid(positions), offsets)
+        return unpremultiply(total, ops.accumulate(weights, None, offsets))
 
     def normals(self, features: Tensor) -> Tensor:
         return F.normalize(self.normal_head(features), dim=-1)

@@ -113,7 +113,7 @@ class EmissionMarcher:
         along = directions.index_select(0, seen)
         if isinstance(volume.color, RadianceField):
             # Its colour is decoded once a ray, and its normal is read at the ray's median sample.
-            rgb = alpha * volume.color.decode(volume.color.mean_features(samples, weights), along)
+            rgb = alpha * volume.color.decode(volume.color.mean_features(samples.positions, weights, offsets), along)
             half = torch.full_like(alpha, 0.5)
             median = ops.draw_samples(weights.detach(), offsets, half, uniform_share=0).indices[:, 0]
             normal = alpha * volume.normals_at(field, samples.positions[median], along)
