@@ -1,7 +1,7 @@
 """The gradient of taped paths; one thread per path, which walks from the path's end to its start.
 
 Directions, their densities, the heuristic's shares and Russian roulette are constants, so the gradients for
-materials and lights are unbiased. Each lane adds to its own copy of the sums, which makes them safe on the CPU.
+materials and lights are unbiased.
 
 Density at a point dims what lies behind it and adds what the point itself sends: dL/dσ = T (S - L_behind). The
 second term is found all along each segment. The first is found where a path collides, which it does with density
@@ -17,7 +17,7 @@ from .density import diagonal, to_cube
 from .disney import Material
 from .fast import FUSED
 from .flights import Segment, begin_flight
-from .flights_adjoint import add_slope_to_grid, density_in, end_gradient, pull_flight
+from .flights_adjoint import add_slope_to_grid, density_in, end_gradient, pull_crossing
 from .lights import footprint
 from .paths import (
     ARRIVED,
@@ -44,8 +44,9 @@ from .paths import (
 from .precision import BELOW_ONE, ONE, TWO, ZERO, Real, Vec2, Vec3
 from .scattering import facing, material_of, response
 from .sobol import roll
+from .sums import Crossing, Sums, add_taps, add_vector
 from .surfaces import facet_at, map_axes, smooth_normal, taps_on
-from .textures import Sums, add_taps, add_vector, bilinear
+from .textures import bilinear
 from .world import (
     ALBEDO,
     EMISSION,
@@ -83,7 +84,7 @@ class Pull:
     moving_lamps: int
     expected: wp.array[Real]  # Of each beam; a baseline for `d_origins`
     nearest: Real  # The least distance that counts for `d_origins`
-    sums: wp.array2d[wp.float64]  # A copy for each lane
+    sums: Sums
     d_answers: wp.array2d[Look]  # By depth and path
     d_origins: wp.array[Vec3]  # Of each path's first ray, as it turns about the point at which it ends
     probes: wp.array[Probe]
@@ -117,8 +118,9 @@ def pull_sky(world: World, index: int, uv: Vec2, amount: Vec3, sums_out: Sums) -
 @wp.func
 def pull_look(world: World, thing: int, face: int, weights: Vec2, d_look: Look, sums_out: Sums) -> None:
     if world.looks_gradient >= 0:
-        for column in range(12):
-            wp.atomic_add(sums_out, world.looks_gradient + 12 * thing + column, wp.float64(d_look[column]))
+        for column in range(0, 12, 3):
+            amount = Vec3(d_look[column], d_look[column + 1], d_look[column + 2])
+            add_vector(world.looks_gradient + 12 * thing + column, 1, amount, sums_out)
     owned = world.things[thing].textures
     for index in range(owned[0], owned[1]):
         texture = world.textures[index]
@@ -172,7 +174,7 @@ def pull_segment(world: World, ray: Segment, d_depth: Real, hit: Hit, d_collisio
         if volume.gradient >= 0:
             interval = wp.where(hit.thing == index, hit.interval, -1)
             d_density = d_collision / (hit.density + Real(PROBED) / diagonal(volume.field))
-            pull_flight(volume.field, index, ray, d_depth, interval, d_density, volume.gradient, sums_out)
+            pull_crossing(world, Crossing(ray, index, d_depth, interval, d_density), sums_out)
 
 
 @wp.func
@@ -199,7 +201,8 @@ def pull_back(first: int, world: World, job: Job, tape: Tape, pull: Pull) -> Non
     i = path_index(job, first + part, place)
     if i >= job.count or tape.lengths[i] == 0:
         return
-    sums = pull.sums[first + part]
+    sums = pull.sums
+    sums.lane = first + part
     d_row = pull.d_rows[job.first_beam + i // job.samples]
     later = Vec3()  # The radiance that the next vertex sends to this one
     onward = Vec3()  # The direction to it
@@ -352,7 +355,7 @@ def finish_probes(first: int, world: World, job: Job, pull: Pull, rows: wp.array
         return
     probe = pull.probes[i]
     if probe.volume >= 0:
-        volume = world.volumes[probe.volume]
         amount = (wp.dot(pull.d_rows[job.first_beam + i // job.samples], rows[i]) - probe.baseline) * probe.weight
-        sums = pull.sums[first + part]
-        pull_flight(volume.field, probe.volume, probe.ray, ZERO, probe.interval, amount, volume.gradient, sums)
+        sums = pull.sums
+        sums.lane = first + part
+        pull_crossing(world, Crossing(probe.ray, probe.volume, ZERO, probe.interval, amount), sums)

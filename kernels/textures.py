@@ -1,7 +1,5 @@
 """Images and per-vertex values on meshes. A lookup is a weighted sum of four rows of a table."""
 
-from typing import TypeAlias
-
 import warp as wp
 
 from .precision import HALF, ONE, ZERO, Real, Vec2, Vec3, Vec4
@@ -9,8 +7,6 @@ from .precision import HALF, ONE, ZERO, Real, Vec2, Vec3, Vec4
 wp.set_module_options({"enable_backward": False})
 
 REPEAT, CLAMP, MIRROR = 0, 1, 2
-# All gradients of a scene, end to end. In single precision, a sum of millions of small terms would stall.
-Sums: TypeAlias = wp.array[wp.float64]
 
 
 @wp.struct
@@ -71,16 +67,3 @@ def fetch(texture: Texture, taps: Taps) -> Vec3:
         value = Vec3(texture.values[row], texture.values[row + step], texture.values[row + 2 * step])
         total += value * taps.weights[tap]
     return total
-
-
-@wp.func
-def add_vector(start: int, step: int, amount: Vec3, sums_out: Sums) -> None:
-    for channel in range(3):
-        wp.atomic_add(sums_out, start + channel * step, wp.float64(amount[channel]))
-
-
-@wp.func
-def add_taps(start: int, channels: int, taps: Taps, amount: Vec3, sums_out: Sums) -> None:
-    """The adjoint of `fetch`."""
-    for tap in range(4):
-        add_vector(start + taps.rows[tap] * channels, channels // 3, amount * taps.weights[tap], sums_out)

@@ -1,6 +1,6 @@
 """Keep what is derived from tensors, without ever letting it go stale."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch
@@ -8,10 +8,20 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 Result = TypeVar("Result")
+_IN_NUMPY = torch.float32, torch.float64, torch.int64, torch.bool  # On the CPU, it compares them twice as fast.
 
 
-def _same(a: Tensor, b: Tensor) -> bool:
-    return (a.dtype, a.device) == (b.dtype, b.device) and torch.equal(a, b)
+def _same(copies: Sequence[Tensor], tensors: Sequence[Tensor]) -> bool:
+    """With at most one wait for a GPU."""
+    if [(x.shape, x.dtype, x.device) for x in copies] != [(x.shape, x.dtype, x.device) for x in tensors]:
+        return False
+    verdicts = []
+    for copy, tensor in zip(copies, tensors, strict=True):
+        if not (copy.is_cpu and copy.dtype in _IN_NUMPY):
+            verdicts += [(copy == tensor).all()] * (copy.numel() > 0)
+        elif not (copy.numpy() == tensor.numpy(force=True)).all():
+            return False
+    return not verdicts or bool(torch.stack([x.to(verdicts[0].device) for x in verdicts]).all())
 
 
 def remembered(derive: Callable[..., Result]) -> Callable[..., Result]:
@@ -23,7 +33,7 @@ def remembered(derive: Callable[..., Result]) -> Callable[..., Result]:
 
     def recall(*tensors: Tensor) -> Result:
         copies, result = known.get(tensors[0], ((), None))
-        if len(copies) != len(tensors) or not all(map(_same, copies, tensors)):
+        if not _same(copies, tensors):
             with torch.inference_mode(False), torch.no_grad():
                 copies = [tensor.clone() for tensor in tensors]
                 result = derive(*copies)

@@ -18,11 +18,16 @@ Value = float | Sequence[float] | Tensor | Callable[..., Tensor]
 _PLAIN_LAYERS = nn.ModuleList, nn.Sequential, nn.Linear, nn.ReLU  # Those that wrender's own modules hold
 
 
+def moved(tensor: Tensor, like: Tensor) -> Tensor:
+    """`tensor.to(like)`, which does not wait for a GPU's other work if it comes from the CPU."""
+    return tensor.to(like, non_blocking=tensor.is_cpu and like.is_cuda and not tensor.is_pinned())
+
+
 def as_like(value: float | Sequence[float] | Sequence[Tensor] | Tensor, like: Tensor) -> Tensor:
     """Unlike `as_tensor`, this keeps the gradient of tensors in a sequence."""
     if isinstance(value, Sequence) and any(isinstance(x, Tensor) for x in value):
         return torch.stack([as_like(x, like).squeeze() for x in value])
-    return torch.as_tensor(value, dtype=like.dtype, device=like.device)
+    return moved(torch.as_tensor(value, dtype=like.dtype, device=None if isinstance(value, Tensor) else "cpu"), like)
 
 
 def hold(module: nn.Module, name: str, value: Any) -> None:
@@ -43,7 +48,13 @@ def hold(module: nn.Module, name: str, value: Any) -> None:
 
 def is_constant(value: Value, channels: tuple[int, ...]) -> bool:
     """Whether a value is the same everywhere, as opposed to a callable, a texture or a grid."""
-    return not callable(value) and np.shape(value) in ((), (1,), channels)
+    if isinstance(value, float):
+        return True
+    return not callable(value) and (value.shape if isinstance(value, Tensor) else np.shape(value)) in (
+        (),
+        (1,),
+        channels,
+    )
 
 
 def check_value(
@@ -104,7 +115,7 @@ def evaluate(
     """The value at (N, 3) positions, shape (N, *channels). A grid needs the `bounds` that it spans."""
     shape = (len(positions), *channels)
     if is_constant(value, channels):
-        return torch.as_tensor(value, dtype=positions.dtype, device=positions.device).expand(shape)
+        return as_like(value, positions).expand(shape)
     if not callable(value):
         if bounds is None or not isinstance(value, Tensor):
             raise ValueError(f"{name} is a texture or a grid, which only its mesh or volume can look up")

@@ -43,14 +43,15 @@ def _add_gradient(tracer: PathTracer, camera: Camera, weights: Tensor, edges: in
     """
     weights, size = weights.flatten(0, 1) / tracer.spp, tracer.taped_chunk_size
     d_rows, expected = weights[:, :-1].contiguous(), weights[:, -1]
-    tape, pullback = tracer.new_tape(min(size, len(d_rows) * tracer.spp)), Pullback(tracer.snapshot)
+    paths = min(size, len(d_rows) * tracer.spp)
+    tape, pullback = tracer.new_tape(paths), Pullback(tracer.snapshot, paths) if edges is None else None
     for chunk in chunks(len(d_rows), tracer.spp, size):
         rows, answers = tracer.trace(chunk, tape, turning=edges is None)
         values = (rows.view(len(chunk.beams), -1, ROW_WIDTH) @ chunk.part(d_rows)[..., None])[..., 0]
         values = (values - chunk.part(expected)[:, None]).flatten()
         directions, nearness = _first_rays(tracer, chunk, tape)
         d_origins = torch.zeros_like(directions)
-        if edges is None:
+        if pullback is not None:
             d_answers = tracer.new_d_answers(chunk)
             given = {"d_rows": d_rows, "expected": expected, "d_origins": d_origins, "d_answers": d_answers}
             pullback.add(tracer, chunk, tape, nearest=tracer.snapshot.step, **given)

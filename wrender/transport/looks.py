@@ -9,7 +9,7 @@ from torch import Tensor
 
 from wrender.model.materials import CHANNELS, WRAPS, Medium
 from wrender.model.mesh import Mesh
-from wrender.model.values import Value, evaluate, is_constant, may_need_gradient, takes_directions
+from wrender.model.values import Value, evaluate, is_constant, may_need_gradient, moved, takes_directions
 from wrender.model.volume import Volume
 from wrender.ops._bridge import kernels
 
@@ -40,7 +40,7 @@ class Thing:
             self.tables = {name: owner.as_table(name, x) for name, x in varying.items() if isinstance(x, Tensor)}
         self.deferred = {name: value for name, value in varying.items() if name not in self.tables}
         emitted = look.get("emission", look.get("color", 0))
-        self.emits = callable(emitted) or isinstance(emitted, Tensor) or bool(np.any(emitted))
+        self.emits = callable(emitted) or isinstance(emitted, Tensor) or bool(np.count_nonzero(emitted))
 
     @property
     def turns_with_view(self) -> bool:
@@ -83,9 +83,9 @@ def constant_looks(things: list[Thing], like: Tensor) -> Tensor:
                 tensors.append((row, name, value))
             else:
                 numbers[row, _columns(name)] = _stored(name, np.asarray(value))
-    looks = torch.from_numpy(numbers).to(like)
+    looks = moved(torch.from_numpy(numbers), like)
     for row, name, value in tensors:
-        looks[row, _columns(name)] = _stored(name, value.to(like))
+        looks[row, _columns(name)] = _stored(name, moved(value, like))
     return looks
 
 

@@ -14,13 +14,15 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from wrender.ops._bridge import first_order, kernels, launch
-from wrender.ops._records import as_array, room_for
+from wrender.ops._records import room_for
 from wrender.transport import layers
 from wrender.transport.chunks import Chunk, chunks, mean_over_chunks
+from wrender.transport.effort import spread_effort
 from wrender.transport.paths import ROW_WIDTH, PathTracer, Tape
 from wrender.transport.snapshot import Snapshot
+from wrender.transport.sums import Sums
 
-_COPIED_NUMBERS = 2**25  # Each CPU thread sums into a copy of the gradient, as long as all copies stay below this.
+_THREAD_PATHS = 2**12  # In a chunk on the CPU, so that its tape stays in the caches
 
 
 def _typical_collision(rows: Tensor) -> Tensor:
@@ -33,54 +35,55 @@ def _typical_collision(rows: Tensor) -> Tensor:
 
 
 class Pullback:
-    """Sums the gradient of taped chunks of a snapshot's paths."""
+    """Sums the gradient of taped chunks of a snapshot's paths, of which there are at most so many."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, like, size = snapshot, snapshot.like, max(snapshot.size, 1)
-        self.kernels = kernels("paths_adjoint", like.dtype)
-        self.lanes = max(1, min(torch.get_num_threads(), _COPIED_NUMBERS // size)) if like.is_cpu else 1
-        self.sums = like.new_zeros(self.lanes, size, dtype=torch.float64)
+    def __init__(self, snapshot: Snapshot, paths: int) -> None:
+        self.snapshot, self.sums = snapshot, Sums(snapshot, paths)
+        self.kernels = kernels("paths_adjoint", snapshot.like.dtype)
 
     def add(self, tracer: PathTracer, chunk: Chunk, tape: Tape, **given: Tensor | float) -> None:
         """`given` are members of the kernels' `Pull`: `d_rows`, for one path of each beam, and any that are wanted."""
-        members = given | {"sums": self.sums, "moving_lamps": int(self.snapshot.moving_lamps)}
-        job, taped = tracer.job(chunk, self.lanes), tracer.tape_members(tape)
+        members = given | {"moving_lamps": int(self.snapshot.moving_lamps)}
+        job, taped = tracer.job(chunk, self.sums.lanes), tracer.tape_members(tape)
+        in_lane = chunk.size // self.sums.lanes + tracer.kernels.BLOCK
         probed = self.snapshot.probed and "baseline" in given
         if probed:
-            members["probes"] = as_array(self.kernels.Probe, room_for(self.kernels.Probe, (chunk.size,), tracer.device))
-        tracer.launch_lanes(self.kernels.pull_back, job, taped, members)
+            members["probes"] = room_for(self.kernels.Probe, (chunk.size,), tracer.device)
+        with self.sums.adding(in_lane * (tracer.bounces + 1)) as sums:
+            tracer.launch_lanes(self.kernels.pull_back, job, taped, members | {"sums": sums})
         if probed:
             queue, rows = tracer.new_queue(chunk.size), tracer.like.new_empty(chunk.size, ROW_WIDTH)
             seed = tracer.seed ^ 0x5BD1E995
             arguments = self.snapshot.world, job | {"seed": seed}, tracer.beams._asdict(), taped, members, queue, rows
             launch(self.kernels.start_probes, chunk.size, tracer.device, *arguments)
             tracer.follow(chunk, queue, rows, resume=1, seed=seed, all_lobes=0)
-            tracer.launch_lanes(self.kernels.finish_probes, job, members, rows)
-
-    def gradients(self) -> list[Tensor]:
-        return self.snapshot.gradients(self.sums)
+            with self.sums.adding(in_lane) as sums:
+                tracer.launch_lanes(self.kernels.finish_probes, job, members | {"sums": sums}, rows)
 
 
 class _Replay(torch.autograd.Function):
-    """Zeros, whose backward traces all chunks."""
+    """A picture's rows, whose backward traces all chunks."""
 
     @staticmethod
-    def forward(ctx: Any, tracer: PathTracer, baseline: Tensor, *tensors: Tensor) -> Tensor:
-        ctx.tracer, ctx.baseline = tracer, baseline
+    def forward(ctx: Any, tracer: PathTracer, baseline: Tensor, picture: Tensor, *tensors: Tensor) -> Tensor:
+        ctx.tracer, ctx.baseline, ctx.alpha = tracer, baseline, picture[:, layers.ALPHA]
         ctx.save_for_backward(*tensors)
-        return tracer.like.new_zeros(len(tracer.beams.numbers), ROW_WIDTH)
+        return picture.detach()
 
     @staticmethod
     @first_order
     def backward(ctx: Any, d_rows: Tensor) -> tuple[Tensor | None, ...]:
         _ = ctx.saved_tensors  # Fails if one was edited since forward.
         tracer: PathTracer = ctx.tracer
-        pullback, size, d_rows = Pullback(tracer.snapshot), tracer.taped_chunk_size, d_rows / tracer.spp
-        tape = tracer.new_tape(min(size, len(d_rows) * tracer.spp))
-        for chunk in chunks(len(d_rows), tracer.spp, size):
-            tracer.trace(chunk, tape)
-            pullback.add(tracer, chunk, tape, d_rows=d_rows, baseline=ctx.baseline)
-        return None, None, *pullback.gradients()
+        paths, size = len(d_rows) * tracer.spp, tracer.taped_chunk_size
+        if tracer.like.is_cpu and not tracer.waits:
+            size = min(size, _THREAD_PATHS * torch.get_num_threads())
+        pullback, tape = Pullback(tracer.snapshot, paths), tracer.new_tape(min(size, paths))
+        for part, d_part in spread_effort(tracer, d_rows, ctx.alpha, size):
+            for chunk in chunks(len(d_part), part.spp, size):
+                part.trace(chunk, tape)
+                pullback.add(part, chunk, tape, d_rows=d_part, baseline=ctx.baseline)
+        return None, None, None, *pullback.sums.gradients()
 
 
 class _Taped(torch.autograd.Function):
@@ -100,21 +103,21 @@ class _Taped(torch.autograd.Function):
     def backward(ctx: Any, d_rows: Tensor) -> tuple[Tensor | None, ...]:
         vertices, lengths, *places = ctx.saved_tensors
         tracer, chunk = ctx.tracer.narrowed(ctx.chunk)
-        pullback, d_answers = Pullback(tracer.snapshot), tracer.new_d_answers(chunk)
+        pullback, d_answers = Pullback(tracer.snapshot, chunk.size), tracer.new_d_answers(chunk)
         given = {"d_rows": d_rows, "baseline": ctx.baseline, "d_answers": d_answers}
         pullback.add(tracer, chunk, Tape(vertices, lengths), **given)
         d_looks = [d_answers.flatten(0, 1).index_select(0, place) for place in places[: ctx.answers]]
-        return *[None] * 5, *pullback.gradients(), *d_looks
+        return *[None] * 5, *pullback.sums.gradients(), *d_looks
 
 
-def scene_gradient(tracer: PathTracer, picture: Tensor) -> Tensor:
-    """Zeros like the `picture`'s rows, with the gradient of the tracer's mean. The picture has other random numbers."""
+def with_scene_gradient(tracer: PathTracer, picture: Tensor) -> Tensor:
+    """The `picture`'s rows, with the gradient of the tracer's mean. The picture has other random numbers."""
     snapshot = tracer.snapshot
     misses = snapshot.probed or (snapshot.learns_sky and tracer.show_sky)  # Whether they are owed a gradient
     tracer = replace(tracer, all_lobes=snapshot.all_lobes, tape_misses=misses, show_sky=tracer.show_sky and misses)
     baseline = _typical_collision(picture) if snapshot.probed else picture[:1]
     if not snapshot.waits_for_gradient:
-        return _Replay.apply(tracer, baseline, *snapshot.tensors)
+        return _Replay.apply(tracer, baseline, picture, *snapshot.tensors)
 
     def taped(chunk: Chunk) -> Tensor:
         tape = tracer.new_tape(chunk.size)
@@ -124,4 +127,4 @@ def scene_gradient(tracer: PathTracer, picture: Tensor) -> Tensor:
 
     size = tracer.taped_chunk_size
     replayed = taped if len(picture) * tracer.spp <= size else partial(checkpoint, taped, use_reentrant=False)
-    return mean_over_chunks(replayed, len(picture), tracer.spp, size)
+    return picture + mean_over_chunks(replayed, len(picture), tracer.spp, size)

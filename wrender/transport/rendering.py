@@ -1,6 +1,5 @@
 """`render`: choose an integrator, and give its result a gradient from other random numbers."""
 
-import math
 import random
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -22,7 +21,7 @@ from wrender.transport.chunks import mean_over_chunks
 from wrender.transport.emission import EmissionMarcher
 from wrender.transport.layers import Layers
 from wrender.transport.nerf_marching import NeRFMarcher
-from wrender.transport.path_gradients import scene_gradient
+from wrender.transport.path_gradients import with_scene_gradient
 from wrender.transport.paths import PathTracer
 from wrender.transport.scene import Scene
 from wrender.transport.snapshot import MOVES_EDGES, Snapshot
@@ -35,6 +34,13 @@ Colors = float | Sequence[float] | Tensor
 def _check_count(name: str, count: int, low: int, high: int) -> None:
     if not isinstance(count, int) or not low <= count <= high:
         raise ValueError(f"{name} must be a whole number from {low} to {high}, but is {count!r}")
+
+
+def _as_background(given: Colors, viewed: Viewed) -> Tensor:
+    background, shape = as_like(given, viewed.beams.frames), (*viewed.shape, 3)
+    if broadcast(picture=torch.Size(shape), background=background.shape) != shape:
+        raise ValueError(f"background must broadcast to {shape}, but has shape {tuple(background.shape)}")
+    return background
 
 
 def _marched(scene: Scene, viewed: Viewed, spp: int | None, show_sky: bool, seeds: random.Random) -> Tensor:
@@ -73,9 +79,7 @@ class _Renderer:
         _check_count("bounces", bounces, 0, MAX_BOUNCES)
         self.scene, self.viewed, self.bounces = scene, look_through(scene, camera), bounces
         self.frames, self.show_sky = self.viewed.beams.frames, background is None
-        self.background, shape = as_like(0 if background is None else background, self.frames), (*self.viewed.shape, 3)
-        if broadcast(picture=torch.Size(shape), background=self.background.shape) != shape:
-            raise ValueError(f"background must broadcast to {shape}, but has shape {tuple(self.background.shape)}")
+        self.background = None if background is None else _as_background(background, self.viewed)
         self.seeds = random.Random(int(torch.randint(2**62, ())) if seed is None else int(seed))
 
     @cached_property
@@ -95,7 +99,7 @@ class _Renderer:
         with torch.no_grad():
             rows = picture = tracer.mean()
         if torch.is_grad_enabled() and (self.snapshot.tensors or self.snapshot.waits_for_gradient):
-            rows = rows + scene_gradient(other, picture)
+            rows = with_scene_gradient(other, picture)
         if needs_gradient(self.frames):
             rows = rows + camera_gradient(other, picture, self.viewed.cameras)
         return rows
@@ -105,11 +109,12 @@ class _Renderer:
             rows = self._traced(spp or DEFAULT_SPP)
         else:
             rows = _marched(self.scene, self.viewed, spp, self.show_sky, self.seeds)
-        return watched(rows, self.scene)[: math.prod(self.viewed.shape)].view(*self.viewed.shape, rows.shape[1])
+        rows = watched(rows, self.scene)
+        return (rows if all(self.viewed.shape) else rows[:0]).view(*self.viewed.shape, rows.shape[1])
 
     def layers(self, spp: int | None) -> Layers:
         out, background = Layers.of(self._rows(spp)), self.background
-        if self.show_sky:
+        if background is None:
             return out
         rgb = out.rgb + (1 - out.alpha[..., None]) * background.detach()
         if needs_gradient(background):  # It, too, must not see the picture's noise.

@@ -29,7 +29,7 @@ MOVES_EDGES = (
     "(a wr.Volume in place of the mesh has gradients for its edges)"
 )
 _AIM_ABOVE = 1.2  # Shadow rays aim at what exceeds this times a map's mean brightness; scattering finds the rest.
-_MAX_GRADIENT = 2**31 - 1
+_MAX_GRADIENT = 2**31 - 2**18
 
 
 @remembered
@@ -43,8 +43,8 @@ def _sky_tables(texels: Tensor, like: Tensor) -> dict[str, Any]:
 def check_finite(**tensors: Tensor) -> None:
     """With one wait for the device."""
     totals = [tensor.detach().sum() for tensor in tensors.values()]
-    for name, finite in zip(tensors, torch.stack(totals).isfinite().tolist() if totals else (), strict=True):
-        if not finite:
+    for name, total in zip(tensors, torch.stack(totals).tolist() if totals else (), strict=True):
+        if not math.isfinite(total):
             raise ValueError(f"{name} holds a NaN or an infinity")
 
 
@@ -52,15 +52,18 @@ class Snapshot:
     """The kernels' `World`, and the tensors whose gradients the kernels sum.
 
     Attributes:
-        tensors: Those that need a gradient. The kernels' `Sums` hold their gradients end to end, in this order.
+        tensors: Those that need a gradient.
+        starts: Where their gradients begin in the kernels' `Sums`.
+        copied, shared: How many numbers the small ones hold, and the large ones.
         all_lobes: Whether a gradient needs the derivatives of the BRDF.
         probed: Whether a density needs a gradient.
         step: The shortest of the volumes' marching steps.
     """
 
     def __init__(self, scene: Scene, like: Tensor) -> None:
-        self.like, self.size, self.step = like, 0, math.inf
+        self.like, self.copied, self.shared, self.step = like, 0, 0, math.inf
         self.tensors: list[Tensor] = []
+        self.starts: list[int] = []
         self._read: dict[str, Tensor] = {}
         volumes = [member for member in scene.objects if isinstance(member, Volume)]
         meshes = [member for member in scene.objects if isinstance(member, Mesh)]
@@ -82,15 +85,13 @@ class Snapshot:
         kinds, device = kernels("world", like.dtype), like.device
         skies = [self._sky(index, light) for index, light in enumerate(scene.lights) if isinstance(light, EnvMap)]
         lamps = self._lamps([light for light in scene.lights if isinstance(light, PointLight)], bool(meshes))
+        fields = [self._volume(x) | {"paint": paint} for x, paint in zip(volumes, paints, strict=True)]
+        self.grid_starts, self.sky_count = [field["gradient"] for field in fields], len(skies)
         members = {
             "things": records(kinds.Thing, [t | {"aimed": a} for t, a in zip(things, aimed, strict=True)], device),
             "looks": self.looks,
             "textures": records(kinds.Texture, textures, device),
-            "volumes": records(
-                kinds.Volume,
-                [self._volume(x) | {"paint": paint} for x, paint in zip(volumes, paints, strict=True)],
-                device,
-            ),
+            "volumes": records(kinds.Volume, fields, device),
             "mesh": mesh_members,
             "skies": records(kinds.Sky, skies, device),
             "lamps": lamps,
@@ -109,14 +110,21 @@ class Snapshot:
 
     def _enter(self, name: str, tensor: Tensor) -> int:
         """Note a tensor that the kernels read, and say where its gradient begins, or -1."""
-        self._read[name] = tensor if name not in self._read else tensor.detach().sum() + self._read[name].detach().sum()
+        if tensor.numel():
+            known = self._read.get(name)
+            self._read[name] = tensor if known is None else tensor.detach().sum() + known.detach().sum()
         if not needs_gradient(tensor):
             return -1
-        self.tensors.append(tensor)
-        self.size += tensor.numel()
-        if self.size > _MAX_GRADIENT:
+        limit, size = kernels("sums", self.like.dtype).COPIED, tensor.numel()
+        if self.copied + size < limit:
+            start, self.copied = self.copied, self.copied + size
+        else:
+            start, self.shared = limit + self.shared, self.shared + size
+        if self.shared > _MAX_GRADIENT:
             raise ValueError(f"the scene's tensors that need a gradient hold over {_MAX_GRADIENT} numbers")
-        return self.size - tensor.numel()
+        self.tensors.append(tensor)
+        self.starts.append(start)
+        return start
 
     def _volume(self, volume: Volume) -> dict[str, Any]:
         if isinstance(volume.density, ShellDensity):
@@ -150,9 +158,3 @@ class Snapshot:
         intensities = [as_like(lamp.intensity, self.like).expand(3) for lamp in lamps]
         rows = [torch.stack(pair) for pair in zip(positions, intensities, strict=True)]
         return torch.stack(rows) if rows else self.like.new_empty(0, 2, 3)
-
-    def gradients(self, sums: Tensor) -> list[Tensor]:
-        """One for each of `tensors`, from the (copies, size) sums."""
-        total = (sums[0] if len(sums) == 1 else sums.sum(0)).to(self.like.dtype)
-        parts = total[: self.size].split([tensor.numel() for tensor in self.tensors])
-        return [part.view(tensor.shape) for part, tensor in zip(parts, self.tensors, strict=True)]
