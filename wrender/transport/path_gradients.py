@@ -22,7 +22,7 @@ from wrender.transport.paths import ROW_WIDTH, PathTracer, Tape
 from wrender.transport.snapshot import Snapshot
 from wrender.transport.sums import Sums
 
-_THREAD_PATHS = 2**12  # In a chunk on the CPU, so that its tape stays in the caches
+_THREAD_PATHS = 2**13  # In a chunk on the CPU. A longer tape costs more to map into memory than to fill.
 
 
 def _typical_collision(rows: Tensor) -> Tensor:
