@@ -14,6 +14,7 @@ import wrender as wr
 from wrender.model import memory
 from wrender.model.grids import lattice
 from wrender.transport import effort, path_gradients, paths
+from wrender.transport.chunks import mean_over_chunks
 from wrender.transport.paths import PathTracer
 
 
@@ -106,7 +107,7 @@ class TestEffort:
 
     def test_a_large_gradient_of_the_background_takes_no_paths_from_the_object(self, device):
         alpha, d_rows = torch.tensor([[0, 1, 0.1], [1000, 1, 1]], device=device)
-        assert effort._portions(d_rows[:, None], alpha, 4).tolist() == [1, 4, 4]
+        assert effort._portions(d_rows[:, None], alpha[:, None], 4).sum(1).tolist() == [1, 4, 4]
 
     def test_a_gradient_that_is_not_a_number_shows(self, device):
         assert self.gradient(torch.tensor([1, torch.nan]), 0, device).isnan()
@@ -156,5 +157,5 @@ def test_a_step_waits_for_the_device_a_few_times_however_many_chunks_it_has(memb
     count()
     whole = count()
     monkeypatch.setattr(PathTracer, "taped_chunk_size", 256)
-    monkeypatch.setitem(paths._PATHS, "cpu", 256)
+    monkeypatch.setattr(paths, "mean_over_chunks", lambda *arguments: mean_over_chunks(*arguments[:3], 256))
     assert count() == whole and 0 < whole["waits"] <= waits and whole["copies"] <= copies

@@ -66,7 +66,7 @@ class _Replay(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, tracer: PathTracer, baseline: Tensor, picture: Tensor, *tensors: Tensor) -> Tensor:
-        ctx.tracer, ctx.baseline, ctx.alpha = tracer, baseline, picture[:, layers.ALPHA]
+        ctx.tracer, ctx.baseline, ctx.alpha = tracer, baseline, picture[:, layers.ALPHA, None]
         ctx.save_for_backward(*tensors)
         return picture.detach()
 
