@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import ExifTags, Image
-from scipy.spatial.transform import Rotation
 
 from wrender.datasets.colmap import quiet_pycolmap, read_colmap
 from wrender.datasets.finding import natural_order
@@ -48,6 +47,8 @@ def _stage(photo: Path, index: int, folder: Path) -> tuple[str, tuple[int, int]]
 
 def _reconstruct(pycolmap: Any, photos: Sequence[Path], scratch: Path) -> Any:
     """The largest model, for the upright photos under their own names and at their own size."""
+    from scipy.spatial.transform import Rotation  # At the top, it would slow every command that reads cameras.
+
     database, copies, threads = scratch / "features.db", scratch / "copies", min(torch.get_num_threads(), _MAX_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         staged = list(pool.map(lambda index: _stage(photos[index], index, copies), range(len(photos))))
