@@ -138,6 +138,7 @@ class Traffic(TorchDispatchMode):
 )
 def test_a_step_waits_for_the_device_a_few_times_however_many_chunks_it_has(member, waits, copies, monkeypatch):
     scene, camera, traffic = wr.Scene([member()], [uniform_sky()]), spot((0, 0.1, 4), size=16), Traffic()
+    camera = camera.to("cpu", torch.float64)  # It must be converted, as one on another device is.
     for owner, name, kind in (
         (torch.Tensor, "tolist", "waits"),
         (memory, "_same", "waits"),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from wrender.model.lens import Lens, Lenses
-from wrender.model.values import as_like
+from wrender.model.values import as_like, moved
 from wrender.ops._checks import check
 
 Vector = Sequence[float] | Tensor
@@ -123,8 +124,13 @@ class Camera:
         return None if self.lens is None else Lenses.of([self.lens], self.to_world).take(0)
 
     def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "Camera":
-        to_world, intrinsics = self.to_world.to(device, dtype), self.intrinsics.to(device, dtype)
-        return self if to_world is self.to_world else replace(self, to_world=to_world, intrinsics=intrinsics)
+        like = self.to_world.new_empty(0, device=device, dtype=dtype)
+        if (like.device, like.dtype) == (self.to_world.device, self.to_world.dtype):
+            return self
+        check("to_world", like, (...,))
+        other = copy(self)  # Checking its values again would wait for a GPU.
+        vars(other).update(to_world=moved(self.to_world, like), intrinsics=moved(self.intrinsics, like))
+        return other
 
     def resized(self, width: int, height: int) -> "Camera":
         """The same view with another number of pixels."""
