@@ -101,8 +101,8 @@ def launch(
 ) -> None:
     """Run a kernel on torch's current stream or, split along its first axis, on all of torch's CPU threads.
 
-    Callers have checked shapes and types. The result does not depend on the number of CPU threads. A kernel whose
-    items take long gives their `cost`, in units of some ten nanoseconds, and is then split even if it has few.
+    Callers have checked shapes and types. The result does not depend on the number of CPU threads. Each item counts
+    as `cost` simple ones, so that a few slow ones are split too.
 
     Under `torch.compile` the launch is a node of the graph, which may write only to the parameters named `out` or
     `*_out`. An argument that is not made of tensors, numbers, tuples and dictionaries breaks the graph.
