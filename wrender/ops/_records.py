@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-import warp as wp
 from torch import Tensor
 
 from wrender.ops._packing import pack_struct
@@ -21,12 +20,6 @@ def record(kind: Any, members: Mapping[str, Any]) -> Any:
 def room_for(kind: Any, shape: tuple[int, ...], device: torch.device) -> Tensor:
     """Bytes for an array of structs. On the CPU, those that no kernel touches cost nothing."""
     return torch.empty(*shape, ctypes.sizeof(kind.ctype), dtype=torch.uint8, device=device)
-
-
-def as_array(kind: Any, room: Tensor) -> wp.array:
-    array = wp.array(ptr=room.data_ptr(), dtype=kind, shape=room.shape[:-1], device=wp.device_from_torch(room.device))
-    array.owner = room
-    return array
 
 
 def records(kind: Any, members: Sequence[Mapping[str, Any]], device: torch.device) -> Tensor | None:

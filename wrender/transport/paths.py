@@ -8,7 +8,7 @@ from torch import Tensor
 
 from wrender.model.beams import Beams
 from wrender.ops._bridge import kernels, launch
-from wrender.ops._records import as_array, room_for
+from wrender.ops._records import room_for
 from wrender.transport.chunks import Chunk, mean_over_chunks
 from wrender.transport.looks import LOOK_WIDTH
 from wrender.transport.snapshot import Snapshot
@@ -82,23 +82,21 @@ class PathTracer:
 
     def launch_lanes(self, kernel: Any, job: dict[str, int], *arguments: Any) -> None:
         places = -(-job["count"] // (job["lanes"] * _BLOCK)) * _BLOCK
-        launch(kernel, (job["lanes"], places), self.device, self.snapshot.world, job, *arguments)
+        launch(kernel, (job["lanes"], places), self.device, self.snapshot.world, job, *arguments, cost=4)
 
     def new_tape(self, size: int) -> Tape:
         vertices = room_for(self.kernels.Vertex, (self.bounces + 1, size), self.device)
         return Tape(vertices, self.like.new_empty(size, dtype=torch.int32))
 
     def tape_members(self, tape: Tape | None) -> dict[str, Any]:
-        return (
-            {} if tape is None else {"vertices": as_array(self.kernels.Vertex, tape.vertices), "lengths": tape.lengths}
-        )
+        return {} if tape is None else tape._asdict()
 
     def new_d_answers(self, chunk: Chunk) -> Tensor:
         return self.like.new_empty(self.bounces + 1, chunk.size, LOOK_WIDTH)
 
     def new_queue(self, size: int) -> dict[str, Any]:
         """The members of the kernels' `Queue`."""
-        paths = as_array(self.kernels.Path, room_for(self.kernels.Path, (size,), self.device))
+        paths = room_for(self.kernels.Path, (size,), self.device)
         states, depths = self.like.new_empty(2, size, dtype=torch.int32)
         questions, answers = self.like.new_empty(size, 2, 3), self.like.new_empty(size, LOOK_WIDTH)
         return {"paths": paths, "states": states, "depths": depths, "questions": questions, "answers": answers}
