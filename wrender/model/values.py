@@ -114,9 +114,9 @@ def evaluate(
 ) -> Tensor:
     """The value at (N, 3) positions, shape (N, *channels). A grid needs the `bounds` that it spans."""
     shape = (len(positions), *channels)
-    if is_constant(value, channels):
-        return as_like(value, positions).expand(shape)
     if not callable(value):
+        if is_constant(value, channels):
+            return as_like(value, positions).expand(shape)
         if bounds is None or not isinstance(value, Tensor):
             raise ValueError(f"{name} is a texture or a grid, which only its mesh or volume can look up")
         grid = as_grid(name, value, channels).to(positions)

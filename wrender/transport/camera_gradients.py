@@ -43,8 +43,8 @@ def _add_gradient(tracer: PathTracer, camera: Camera, weights: Tensor, edges: in
     """
     weights, size = weights.flatten(0, 1) / tracer.spp, tracer.taped_chunk_size
     d_rows, expected = weights[:, :-1].contiguous(), weights[:, -1]
-    paths = min(size, len(d_rows) * tracer.spp)
-    tape, pullback = tracer.new_tape(paths), Pullback(tracer.snapshot, paths) if edges is None else None
+    most = min(size, len(d_rows) * tracer.spp)
+    tape, pullback = tracer.new_tape(most), Pullback(tracer.snapshot, most) if edges is None else None
     for chunk in chunks(len(d_rows), tracer.spp, size):
         rows, answers = tracer.trace(chunk, tape, turning=edges is None)
         values = (rows.view(len(chunk.beams), -1, ROW_WIDTH) @ chunk.part(d_rows)[..., None])[..., 0]
