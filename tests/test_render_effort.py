@@ -97,7 +97,7 @@ class TestEffort:
         assert mean_is(gradients, truth, slack=1e-4 * truth) and not mean_is(gradients, 0.97 * truth)
 
     @pytest.mark.parametrize(
-        ("weights", "wanted"), [([3.0, -3, 3], 48), ([1.0, 0, 0], 16), ([1.0, 0.25, 1e-9], 24), ([0.0, 0, 0], 0)]
+        ("weights", "wanted"), [([3.0, -3, 3], 48), ([1.0, 0, 0], 16), ([1.0, 0.25, 1e-9], 28), ([0.0, 0, 0], 0)]
     )
     def test_the_paths_follow_the_gradient(self, weights, wanted, device, monkeypatch):
         sizes, add = [], path_gradients.Pullback.add

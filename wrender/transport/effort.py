@@ -16,13 +16,18 @@ from wrender.ops._tracing import cached_or_traced
 from wrender.transport.paths import PathTracer
 
 _PORTIONS = 4  # A pixel with any gradient keeps one of so many portions of its samples.
+_ENOUGH = 0.35  # A pixel with this much of a typical gradient gets them all.
 _LEAST_PATHS = {"cpu": 2**11, "cuda": 2**20}  # For fewer, choosing costs more than it saves; on CUDA, it is a wait.
 
 
 @cached_or_traced
 def _thresholds(most: int, device: torch.device) -> Tensor:
-    """The gradient from which a pixel gets each portion. They come in powers of two, since those are stratified."""
-    return torch.tensor([0] + [2 ** (turn.bit_length() - 0.5) / most for turn in range(1, most)], device=device)
+    """The gradient, relative to a typical one, from which a pixel gets each portion.
+
+    Portions come in powers of two, since those are stratified.
+    """
+    steps = [_ENOUGH * 2 ** turn.bit_length() / most for turn in range(1, most)]
+    return torch.tensor([0, *steps], device=device)
 
 
 def _portions(d_rows: Tensor, alpha: Tensor | None, most: int) -> Tensor:
