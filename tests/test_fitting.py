@@ -8,6 +8,7 @@ from folders import write_tensoir
 from hypothesis import given
 from hypothesis import strategies as st
 from shapes import lambertian, solid, uniform_sky
+from traffic import Traffic
 
 import wrender as wr
 from wrender.fitting.material_stage import MaterialStage
@@ -15,6 +16,7 @@ from wrender.fitting.pixels import TrainingPixels
 from wrender.fitting.radiance_stage import RadianceStage
 from wrender.fitting.schedule import Schedule
 from wrender.fitting.sketch_stage import SketchStage
+from wrender.fitting.stage import Stage
 from wrender.fitting.surface_stage import SurfaceStage
 
 NEW_VIEWS = wr.orbit((0, 0, 0), 4, 2, elevation_deg=35, fov_deg=32, size=48)
@@ -155,3 +157,36 @@ def test_the_hull_bounds_the_object_closely(photos, device):
 def test_photos_that_cannot_be_fitted_are_refused(spoil, message, photos):
     with pytest.raises(ValueError, match=message):
         wr.fit(spoil(photos), steps=1)
+
+
+@pytest.mark.parametrize(
+    ("method", "waits"), [("ngp", {"radiance": 2}), ("flash-cache", {"sketch": 1, "materials": 4})]
+)
+def test_a_step_waits_for_the_device_only_to_learn_its_numbers_of_samples(method, waits, photos, monkeypatch):
+    """One of the last stage's four is a seed from the CPU's generator."""
+    found, backward = {}, Stage.backward
+
+    def counted(stage, step, progress):
+        with Traffic() as traffic:
+            loss = backward(stage, step, progress)
+        found[stage.title] = traffic.counts["waits"]
+        return loss
+
+    monkeypatch.setattr(Stage, "backward", counted)
+    monkeypatch.setattr("wrender.ops.compositing.require", lambda *_: None)  # On CUDA it is an assertion.
+    wr.fit(wr.Dataset(photos.cameras[::4], photos.images[::4]), method, steps=8, device="cpu", progress=False)
+
+    assert waits.items() <= found.items()
+
+
+def test_thinning_faint_samples_keeps_a_rays_colour(photos):
+    glow = RadianceStage(TrainingPixels(photos, torch.device("cpu"))).glow.requires_grad_(False)
+    glow.radiance.grid.table.normal_(0, 0.2)
+    origins, directions = (x[24, 20:28].repeat_interleave(500, 0) for x in photos.cameras[0].to("cpu").rays())
+    samples, weights = glow.march(origins, directions)
+    features = glow.radiance.mean_features(samples.positions, weights, samples.offsets)
+    full = glow.radiance.srgb(features, glow.radiance.normals(features), directions)
+
+    change = (glow.srgb(samples, weights, directions) - full).view(8, -1, 3)
+
+    assert change.std() > 1e-3 and change.mean(1).abs().max() < 0.01

@@ -84,6 +84,15 @@ def test_a_run_whose_overwriting_was_cut_short_may_be_resumed(removed, unbroken,
     assert RunFolder(run, resume=True, overwrite=False).resuming
 
 
+def test_a_checkpoint_of_a_model_of_another_size_is_refused_and_kept(few, unbroken, tmp_path, monkeypatch):
+    run = shutil.copytree(unbroken, tmp_path / "run")
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="run: was begun by another version"):
+        patch.setattr(RadianceStage, "recipe", RadianceStage.recipe._replace(coarsest=20))
+        wr.fit(few, out=run, resume=True, **FIT)
+
+    assert_resumes(few, run, unbroken)
+
+
 def test_checkpoints_come_every_minute_even_when_steps_are_slow(few, tmp_path, monkeypatch):
     now, saved, loss = [0], [0], RadianceStage.loss
     monkeypatch.setattr(training, "time", SimpleNamespace(monotonic=lambda: now[0]))

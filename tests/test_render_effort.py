@@ -1,6 +1,5 @@
 """What a render's gradient costs in memory, paths and waits for the device; and that saving them changes nothing."""
 
-from collections import Counter
 from contextlib import contextmanager
 
 import pytest
@@ -8,7 +7,7 @@ import torch
 from oracles import mean_is
 from shapes import BOX, lambertian, ray_down, runs, spot, square, uniform_sky
 from test_render_in_torch import peak_bytes
-from torch.utils._python_dispatch import TorchDispatchMode
+from traffic import Traffic
 
 import wrender as wr
 from wrender.model import memory
@@ -111,21 +110,6 @@ class TestEffort:
 
     def test_a_gradient_that_is_not_a_number_shows(self, device):
         assert self.gradient(torch.tensor([1, torch.nan]), 0, device).isnan()
-
-
-class Traffic(TorchDispatchMode):
-    """Counts what on a GPU would wait for the device, or copy numbers to it."""
-
-    WAITS = "_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2", "repeat_interleave"
-
-    def __init__(self):
-        super().__init__()
-        self.counts = Counter()
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        name = function.overloadpacket.__name__
-        self.counts.update(waits=name in self.WAITS, copies=name == "lift_fresh")
-        return function(*args, **kwargs or {})
 
 
 @pytest.mark.parametrize(
