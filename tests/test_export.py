@@ -106,6 +106,10 @@ def test_a_glow_far_from_the_origin_exports_unlit_and_without_a_light(tmp_path, 
     assert (to_linear(texels(mesh.visual.material.baseColorTexture, mesh)) - paint(centres)).abs().mean() < 0.01
     assert b"KHR_materials_unlit" in (tmp_path / "glow.glb").read_bytes() and not list(tmp_path.glob("*.exr"))
     assert "500 triangles" in capsys.readouterr().out
+    camera = wr.Camera.look_at((shift, shift - 200, shift), (shift,) * 3, fov_deg=5, width=4, height=4)
+    again = wr.Scene([wr.Mesh.load(tmp_path / "glow.glb")], [wr.EnvMap(torch.ones(2, 4, 3))])
+    pictures = (wr.render(scene, camera, 16).rgb for scene in (again, wr.load(tmp_path, "cpu")))
+    torch.testing.assert_close(*pictures, atol=0.02, rtol=0)
 
 
 def test_a_uniform_block_becomes_its_box(tmp_path, device):

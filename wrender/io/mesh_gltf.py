@@ -259,6 +259,8 @@ class _File:
             self.warn(f"the textures of material {index} are placed differently; all follow the first")
         if _extension(source, "KHR_materials_pbrSpecularGlossiness"):
             self.warn("KHR_materials_pbrSpecularGlossiness is ignored in favour of the metallic-roughness values")
+        if "KHR_materials_unlit" in source.get("extensions", {}):
+            material["unlit"] = True
         if wrap != ("repeat", "repeat"):
             material["wrap"] = wrap
         return material, uv_set, np.array(uv_matrix)

@@ -103,7 +103,10 @@ def _merge(parts: list[Part], y_up: bool) -> MeshData:
         key = id(part.material), part.colors is None
         if key not in numbers:
             numbers[key] = len(materials)
-            materials.append(_DEFAULT_MATERIAL | part.material | ({} if part.colors is None else {"albedo": colors}))
+            material = _DEFAULT_MATERIAL | part.material | ({} if part.colors is None else {"albedo": colors})
+            if material.pop("unlit", False):
+                material |= {"emission": material["albedo"], "albedo": 0.0, "metallic": 0.0, "specular": 0.0}
+            materials.append(material)
         material_index.append(np.full(len(part.faces), numbers[key], dtype=np.int64))
     return MeshData(
         vertices, torch.from_numpy(faces), uv, normals, materials, torch.from_numpy(np.concatenate(material_index))
