@@ -60,3 +60,16 @@ def test_it_checks_the_renderer_through_a_scene_that_holds_the_tensors(factor, v
     assert (
         albedo.item() == pytest.approx(0.7) and not albedo.requires_grad and torch.equal(state, torch.get_rng_state())
     )
+
+
+def test_first_runs_that_all_miss_a_rare_term_are_not_a_failure():
+    """The right derivative of the mean is two. Half of it comes from one run in eleven."""
+    x = torch.tensor(1.0, dtype=torch.float64)
+
+    def skewed(x):
+        return (
+            x + (11 * x.detach() if torch.initial_seed() % 11 == 10 else 0) + (x - x.detach()) + 1e-6 * torch.rand(())
+        )
+
+    assert wr.check_gradients(skewed, x, max_runs=8).verdict == "fail"
+    assert wr.check_gradients(skewed, x, max_runs=32).verdict == "too noisy to tell"

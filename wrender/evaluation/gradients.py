@@ -143,8 +143,10 @@ def _compare(probe: _Probe, place: int, step: float | None, tolerance: float, ma
             typical = float((pilot * directions[name]).norm())
             table = torch.tensor(rows[name], dtype=torch.float64)
             (a, a_error, d, d_error), verdict = _judge(table, probe.rounding / step, typical, tolerance)
+            # A few runs may all have missed a rare, large term, so a failure must survive as many again.
+            confirmed = name in found and verdict == found[name].verdict == "fail"
             found[name] = Comparison(place, name, a, a_error, d, d_error, verdict)
-            if verdict != "too noisy to tell" or not probe.noisy or runs >= max_runs:
+            if verdict == "pass" or confirmed or not probe.noisy or runs >= max_runs:
                 del directions[name]
         done, runs = runs, min(2 * runs, max_runs)
     yield from found.values()
