@@ -1,6 +1,6 @@
 """What the CPU's compiler and maths library make too slow for the path tracer.
 
-In single precision the angles are polynomials without branches, good to about 2e-7.
+In single precision the angles and the exponential are polynomials without branches, good to about 2e-7.
 """
 
 import warp as wp
@@ -23,6 +23,19 @@ def least(a: Real, b: Real) -> Real:
 @wp.func
 def most(a: Real, b: Real) -> Real:
     return wp.where(a > b, a, b)
+
+
+@wp.func
+def exp(x: Real) -> Real:
+    """In single precision, a power of two times a Taylor series. It stops at about 1e-38 and 1e38."""
+    if wp.static(not SINGLE):
+        return wp.exp(x)
+    bounded = least(Real(87.0), most(Real(-87.0), x))
+    twos = wp.rint(bounded * Real(1.442695041))
+    r = bounded - twos * Real(0.693359375) + twos * Real(2.12194440e-4)
+    s = r * r
+    tail = HALF + r * Real(1.666666667e-1) + s * (Real(4.166666667e-2) + r * Real(8.333333333e-3) + s * Real(1.39e-3))
+    return (ONE + r + s * tail) * Real(wp.cast((int(twos) + 127) << 23, wp.float32))
 
 
 @wp.func

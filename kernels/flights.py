@@ -9,9 +9,9 @@ continuous function of the densities, so its gradient can be given in full.
 import warp as wp
 
 from .density import Field, diagonal
-from .fast import least
+from .fast import least, most
 from .precision import INFINITY, ONE, ZERO, Real, Vec3
-from .solids import is_solid, meet_solid
+from .solids import find_surface
 from .walks import Walk, begin_walk, next_sample
 
 wp.set_module_options({"enable_backward": False})
@@ -75,18 +75,29 @@ def capped(walk: Walk, density: Real) -> Real:
 
 
 @wp.func
-def fly(field: Field, volume: int, ray: Segment, limit: Real) -> Flight:
+def first_interval(walk: Walk, free: Real) -> int:
+    """One before which a ray is known to meet nothing, if that is so for the distance `free`."""
+    return int(least(most((free - walk.near) / walk.length - ONE, ZERO), Real(walk.count)))
+
+
+@wp.func
+def fly_to_solid(field: Field, volume: int, ray: Segment, free: Real, roughly: bool) -> Flight:
+    walk, _reach = begin_flight(field, volume, ray)
+    flight = Flight()
+    flight.distance = find_surface(field, walk, ray.jitter, first_interval(walk, free), roughly)
+    flight.sampled = flight.distance
+    flight.depth = wp.where(flight.distance < ray.far, INFINITY, ZERO)
+    return flight
+
+
+@wp.func
+def fly(field: Field, volume: int, ray: Segment, free: Real, limit: Real) -> Flight:
     """Sum optical depth along a segment, until it passes `limit`."""
     walk, reach = begin_flight(field, volume, ray)
     shield = shield_in(ray, volume)
     flight = Flight()
     flight.distance = INFINITY
-    if is_solid(field):
-        flight.distance = meet_solid(field, walk, ray.jitter)
-        flight.sampled = flight.distance
-        flight.depth = wp.where(flight.distance < ray.far, INFINITY, ZERO)
-        return flight
-    k = int(0)
+    k = first_interval(walk, free)
     while True:
         found, density = next_sample(field, walk, k)
         if found >= walk.count:

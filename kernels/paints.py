@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import warp as wp
 
-from .fast import least
+from .fast import exp, least
 from .hash_grid import Level, interpolate
 from .precision import ONE, Real, Vec3
 
@@ -34,6 +34,6 @@ def paint_at(paint: Paint, position: Vec3) -> Five:
     for level in range(paint.levels.shape[0]):
         values += wp.cw_mul(paint.gains[level], interpolate(paint.table, paint.levels[level], point))
     for i in range(5):
-        scaled = paint.numbers[SCALE][i] / (ONE + wp.exp(-values[i]))
+        scaled = paint.numbers[SCALE][i] / (ONE + exp(-values[i]))
         values[i] = least(paint.numbers[MOST][i], paint.numbers[OFFSET][i] + scaled)
     return values

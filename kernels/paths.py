@@ -1,4 +1,4 @@
-"""The path tracer; one thread per path.
+"""The path tracer; one thread per path, or per run of one beam's paths.
 
 A thread follows its path to the end, unless it meets a thing whose material only torch can evaluate. Then it leaves
 the path in the queue, and a later launch takes it up again. For a gradient, it notes each vertex on a tape.
@@ -10,13 +10,13 @@ import warp as wp
 
 from .aiming import Aim, aim_from, emission_share, lamp_of, light_count, power_heuristic, sky_light
 from .disney import Material, tinted
-from .fast import FUSED
+from .fast import FUSED, most
 from .flights import Segment
-from .precision import ONE, ZERO, Real, Vec2, Vec3
+from .precision import HALF, INFINITY, ONE, ZERO, Real, Vec2, Vec3
 from .scattering import Scatterer, facing, make_scatterer, material_of, sample_scatter, scatter_pdf, scatter_terms
 from .sobol import Dice, U, make_dice, roll
 from .surfaces import Point, leaving, look_at, point_at
-from .world import EMISSION, GLOW, SURFACE, Hit, Look, World, intersect, part, transmittance
+from .world import EMISSION, GLOW, SURFACE, Hit, Look, World, free_of_volumes, intersect, part, transmittance
 
 wp.set_module_options(FUSED)
 
@@ -25,6 +25,8 @@ TILE_BITS = 12  # So many bits of a beam's number share one Sobol sequence.
 CERTAIN_BOUNCES = 1  # Russian roulette starts after these.
 SURVIVAL = 2.0  # A path whose throughput is 1 / this survives.
 LEAST_SURVIVAL = 0.05  # A black surface passes no light, but it is owed a gradient.
+SHARED_SAMPLES = 3  # From so many in a run on, it pays to find the empty space before them once.
+WIDEST_BEAM = Real(0.1)  # For that; as the sine of the angle from its middle
 DONE, ARRIVED = -1, -2  # In the queue. Other values are the thing whose look the path waits for.
 
 # The columns of `wrender.transport.layers`; then, for a path that first ended in a volume, its colour again and a one
@@ -43,9 +45,13 @@ class Beams:
 
 @wp.struct
 class Job:
-    """Path i is sample `first_sample + i % samples` of beam `first_beam + i // samples`."""
+    """Path i is sample `first_sample + i % samples` of beam `first_beam + i // samples`.
 
-    count: int
+    Only without a tape and a queue may `run` be more than one. A thread then sums so many paths into one row.
+    """
+
+    count: int  # Of rows
+    run: int
     lanes: int
     first_beam: int
     first_sample: int
@@ -111,12 +117,17 @@ def path_index(job: Job, lane: int, place: int) -> int:
 
 
 @wp.func
-def dice_for(job: Job, beams: Beams, i: int) -> Dice:
+def dice_of_sample(job: Job, beams: Beams, beam: int, sample: int) -> Dice:
     """Neighbouring beams go on with one sequence, so that their samples are stratified together too."""
-    number = beams.numbers[job.first_beam + i // job.samples]
+    number = beams.numbers[beam]
     in_tile = U(number) & U((1 << TILE_BITS) - 1)
-    index = (in_tile << U(job.sample_bits)) | U(job.first_sample + i % job.samples)
+    index = (in_tile << U(job.sample_bits)) | U(job.first_sample + sample)
     return make_dice(job.seed, U(number >> wp.int64(TILE_BITS)), index)
+
+
+@wp.func
+def dice_for(job: Job, beams: Beams, i: int) -> Dice:
+    return dice_of_sample(job, beams, job.first_beam + i // job.samples, i % job.samples)
 
 
 @wp.func
@@ -173,25 +184,16 @@ def aimed_link(world: World, s: Scatterer, aim: Aim, shadow: Segment) -> Link:
     return link
 
 
-@wp.kernel
-def trace(first: int, world: World, job: Job, beams: Beams, queue: Queue, tape: Tape, rows_out: wp.array[Row]) -> None:
-    lane, place = wp.tid()
-    i = path_index(job, first + lane, place)
-    if i >= job.count:
-        return
+@wp.func
+def follow(
+    world: World, job: Job, queue: Queue, tape: Tape, i: int, dice: Dice, start: Path, free: Real, so_far: Row
+) -> Row:
+    """The row of path i, once it has ended or must wait. Its first ray meets no volume before `free`."""
     state = int(DONE)
     if job.resume != 0:
         state = queue.states[i]
-        if state == DONE:
-            return
-    dice = dice_for(job, beams, i)
-    row = Row()
-    path = Path()
-    if job.resume != 0:
-        path = queue.paths[i]
-        row = rows_out[i]
-    else:
-        path = begin_path(beams, job.first_beam + i // job.samples, roll(dice, 0))
+    path = start
+    row = so_far
     rgb = row_part(row, 0)
     taping = tape.lengths.shape[0] > 0
 
@@ -199,7 +201,9 @@ def trace(first: int, world: World, job: Job, beams: Beams, queue: Queue, tape: 
         pair = 1 + path.depth * (3 + world.volumes.shape[0])
         last = path.depth == job.bounces and path.depth > 0
         if state == DONE:
-            ray, hit = intersect(world, path.ray, dice, pair + 3, last and world.emits == 0)
+            ray, hit = intersect(
+                world, path.ray, wp.where(path.depth == 0, free, ZERO), dice, pair + 3, last and world.emits == 0
+            )
             path.ray = ray
             path.hit = hit
         v = Vertex()
@@ -270,6 +274,49 @@ def trace(first: int, world: World, job: Job, beams: Beams, queue: Queue, tape: 
             break
         path = onward
 
-    rows_out[i] = with_part(with_part(row, 0, rgb), VOLUME_RGB, rgb * row[IN_VOLUME])
     if queue.states.shape[0] > 0:
         queue.states[i] = state
+    return with_part(with_part(row, 0, rgb), VOLUME_RGB, rgb * row[IN_VOLUME])
+
+
+@wp.func
+def free_ahead(world: World, beams: Beams, beam: int) -> Real:
+    """A distance before which none of a beam's rays meets a volume."""
+    across = beams.frames[beam, 2]
+    down = beams.frames[beam, 3]
+    middle = beams.frames[beam, 1] + (across + down) * HALF
+    sine = HALF * wp.sqrt(most(wp.length_sq(across + down), wp.length_sq(across - down)) / wp.length_sq(middle))
+    if not sine < WIDEST_BEAM:
+        return ZERO
+    return free_of_volumes(world, beams.frames[beam, 0], wp.normalize(middle), sine * (ONE + WIDEST_BEAM))
+
+
+@wp.kernel
+def trace(first: int, world: World, job: Job, beams: Beams, queue: Queue, tape: Tape, rows_out: wp.array[Row]) -> None:
+    lane, place = wp.tid()
+    i = path_index(job, first + lane, place)
+    if i >= job.count:
+        return
+    if job.resume != 0 and queue.states[i] == DONE:
+        return
+    runs = (job.samples + job.run - 1) // job.run
+    beam = job.first_beam + i // runs
+    begin = (i % runs) * job.run
+    end = wp.min(begin + job.run, job.samples)
+    free = Real(0.0)
+    if end - begin >= SHARED_SAMPLES:
+        free = free_ahead(world, beams, beam)
+        if free == INFINITY and world.mesh.faces.shape[0] == 0 and job.show_sky == 0:
+            end = begin
+    total = Row()
+    for sample in range(begin, end):
+        dice = dice_of_sample(job, beams, beam, sample)
+        row = Row()
+        path = Path()
+        if job.resume != 0:
+            path = queue.paths[i]
+            row = rows_out[i]
+        else:
+            path = begin_path(beams, beam, roll(dice, 0))
+        total += follow(world, job, queue, tape, i, dice, path, free, row)
+    rows_out[i] = total

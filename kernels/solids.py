@@ -3,7 +3,7 @@
 import warp as wp
 
 from .density import Field, level_sum, to_cube
-from .fast import least, most
+from .fast import exp, least, most
 from .hash_grid import interpolate
 from .precision import INFINITY, ONE, TWO, ZERO, Real, Vec3
 from .walks import Walk, empty_stretch
@@ -20,40 +20,70 @@ def is_solid(field: Field) -> bool:
 
 
 @wp.func
-def depth_at(field: Field, width: Real, point: Vec3) -> Real:
-    return (level_sum(field, point) - field.bias) * width
+def finer_levels(field: Field, point: Vec3) -> Real:
+    total = Real(0.0)
+    for level in range(1, field.levels.shape[0]):
+        total += field.gains[level] * interpolate(field.table, field.levels[level], point)
+    return total
+
+
+@wp.func
+def enter_solid(field: Field, walk: Walk, begin: int) -> tuple[int, Real, Real]:
+    """The first sample from `begin` on at which `level_sum` exceeds the bias, or at least `walk.count`.
+
+    Then by how much, and the same for the sample before, or infinity if that was not read in full.
+    """
+    scale = exp(field.bias)  # Of the sum, for a unit of depth
+    relief = field.relief * scale
+    leap = Real(LEAP) / (walk.length * scale)
+    k = begin
+    depth = Real(0.0)
+    before = Real(INFINITY)
+    while k < walk.count:
+        point = walk.start + walk.stride * Real(k)
+        ahead = empty_stretch(field, walk, point)
+        known = Real(INFINITY)
+        if ahead == 0:
+            depth = field.gains[0] * interpolate(field.table, field.levels[0], point)
+            if depth > -relief:
+                depth += finer_levels(field, point)
+                if depth > ZERO:
+                    break
+                known = depth
+            else:
+                depth += relief
+            ahead = 1
+            if leap * depth <= -ONE:  # As a branch, this lets the CPU start on the next sample early.
+                ahead = int(least(ONE - leap * depth, Real(LONGEST_LEAP)))
+        before = wp.where(ahead == 1, known, INFINITY)
+        k += ahead
+    return k, depth, before
+
+
+@wp.func
+def find_surface(field: Field, walk: Walk, jitter: Real, begin: int, roughly: bool) -> Real:
+    """`meet_solid` from sample `begin` on. `roughly` allows that of the sample beyond, unless that is the last."""
+    k, depth, before = enter_solid(field, walk, begin)
+    if k >= walk.count:
+        return INFINITY
+    back = Real(0.0)
+    if not roughly or k == walk.count - 1:
+        point = walk.start + walk.stride * Real(k)
+        if before > ZERO:
+            before = least(level_sum(field, point - walk.stride) - field.bias, ZERO)
+        back = depth / (depth - before)
+        # A second secant, on the side that still holds the root
+        middle = level_sum(field, point - walk.stride * back) - field.bias
+        back = wp.where(
+            middle <= ZERO, back * depth / (depth - middle), back + (ONE - back) * middle / (middle - before)
+        )
+    return walk.near + most(Real(k) + jitter - back, ZERO) * walk.length
 
 
 @wp.func
 def meet_solid(field: Field, walk: Walk, jitter: Real) -> Real:
     """The distance at which the depth first turns positive, or infinity."""
-    width = wp.exp(-field.bias)
-    k = int(0)
-    outside = int(-2)  # The last sample at which all levels were read
-    before = Real(0.0)  # Its depth
-    while k < walk.count:
-        point = walk.start + walk.stride * Real(k)
-        ahead = empty_stretch(field, walk, point)
-        if ahead == 0:
-            depth = field.gains[0] * interpolate(field.table, field.levels[0], point) * width + field.relief  # At most
-            if depth > ZERO:
-                depth = depth_at(field, width, point)
-                if depth > ZERO:
-                    if outside != k - 1:
-                        before = least(depth_at(field, width, point - walk.stride), ZERO)
-                    back = depth / (depth - before)
-                    # A second secant, on the side that still holds the root
-                    middle = depth_at(field, width, point - walk.stride * back)
-                    if middle <= ZERO:
-                        back *= depth / (depth - middle)
-                    else:
-                        back += (ONE - back) * middle / (middle - before)
-                    return walk.near + most(Real(k) + jitter - back, ZERO) * walk.length
-                outside = k
-                before = depth
-            ahead = wp.clamp(int(ONE - Real(LEAP) * depth / walk.length), 1, LONGEST_LEAP)
-        k += ahead
-    return INFINITY
+    return find_surface(field, walk, jitter, 0, False)
 
 
 @wp.func

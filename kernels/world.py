@@ -7,12 +7,15 @@ from typing import TypeAlias
 
 import warp as wp
 
+from .cones import free_length
 from .density import Field
-from .flights import Segment, fly
+from .fast import least
+from .flights import Flight, Segment, fly, fly_to_solid
 from .lights import Distribution
 from .paints import Paint
 from .precision import INFINITY, ONE, ZERO, Real, Vec2, Vec3, Vec4
 from .sobol import Dice, roll
+from .solids import is_solid
 from .textures import Texture
 from .triangles import Tree, cast_ray
 
@@ -40,6 +43,7 @@ class Thing:
 @wp.struct
 class Volume:
     field: Field
+    headroom: wp.array4d[wp.uint8]  # Of a solid. See `wrender.transport.headroom.empty_cubes`.
     paint: Paint
     gradient: int  # Where its grid's begins in the `Sums`, or -1
 
@@ -100,8 +104,29 @@ def shaded_at_samples(world: World, volume: int) -> bool:
 
 
 @wp.func
-def intersect(world: World, ray: Segment, dice: Dice, pair: int, any_hit: bool) -> tuple[Segment, Hit]:
-    """Draw where a ray ends, and cut it off there. Each volume uses one pair of random numbers."""
+def solid_for(world: World, volume: int, direction: Vec3) -> Field:
+    """With a clearance that holds only for rays that go this way."""
+    way = 4 * int(direction[0] < ZERO) + 2 * int(direction[1] < ZERO) + int(direction[2] < ZERO)
+    field = world.volumes[volume].field
+    field.clearance = world.volumes[volume].headroom[way]
+    return field
+
+
+@wp.func
+def free_of_volumes(world: World, origin: Vec3, direction: Vec3, spread: Real) -> Real:
+    """`free_length` for all volumes."""
+    free = Real(INFINITY)
+    for volume in range(world.volumes.shape[0]):
+        free = least(free_length(world.volumes[volume].field, origin, direction, spread), free)
+    return free
+
+
+@wp.func
+def intersect(world: World, ray: Segment, free: Real, dice: Dice, pair: int, any_hit: bool) -> tuple[Segment, Hit]:
+    """Draw where a ray ends, and cut it off there. It is known to meet no volume before `free`.
+
+    Each volume uses one pair of random numbers.
+    """
     cut = ray
     hit = Hit()
     face, distance, weights = cast_ray(world.mesh.tree, ray.origin, ray.direction, INFINITY, any_hit)
@@ -112,11 +137,15 @@ def intersect(world: World, ray: Segment, dice: Dice, pair: int, any_hit: bool) 
     hit.distance = distance
     if face >= 0:
         hit.thing = world.mesh.faces[face][3]
-    for volume in range(world.volumes.shape[0]):
+    for volume in range(wp.where(free < INFINITY, world.volumes.shape[0], 0)):
         u = roll(dice, pair + volume)
         if volume == 0:
             cut.jitter = u[1]
-        flight = fly(world.volumes[volume].field, volume, cut, -wp.log(ONE - u[0]))
+        flight = Flight()
+        if is_solid(world.volumes[volume].field):
+            flight = fly_to_solid(solid_for(world, volume, ray.direction), volume, cut, free, any_hit)
+        else:
+            flight = fly(world.volumes[volume].field, volume, cut, free, -wp.log(ONE - u[0]))
         if flight.distance < cut.far:
             cut.far = flight.distance
             hit.thing = volume
@@ -132,11 +161,14 @@ def transmittance(world: World, ray: Segment) -> Real:
     face, _distance, _weights = cast_ray(world.mesh.tree, ray.origin, ray.direction, ray.far, True)
     if face >= 0:
         return ZERO
-    if world.volumes.shape[0] == 0:
-        return ONE
     depth = Real(0.0)
     for volume in range(world.volumes.shape[0]):
-        if depth < Real(OPAQUE_DEPTH):
-            flight = fly(world.volumes[volume].field, volume, ray, Real(OPAQUE_DEPTH) - depth)
-            depth += flight.depth
+        if is_solid(world.volumes[volume].field):
+            depth += fly_to_solid(solid_for(world, volume, ray.direction), volume, ray, ZERO, True).depth
+        else:
+            depth += fly(world.volumes[volume].field, volume, ray, ZERO, Real(OPAQUE_DEPTH) - depth).depth
+        if depth >= Real(OPAQUE_DEPTH):
+            return ZERO
+    if depth == ZERO:
+        return ONE
     return wp.exp(-depth)

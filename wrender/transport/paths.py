@@ -1,6 +1,7 @@
 """Drives the path tracer's kernels over chunks, and answers the paths that wait for torch."""
 
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +16,8 @@ from wrender.transport.snapshot import Snapshot
 
 ROW_WIDTH = 17  # Of the kernels' `Row`
 _BLOCK = 64  # The kernels' `BLOCK`
-_PATHS = {"cpu": 2**16, "cuda": 2**22}  # In a chunk
+_PATHS = {"cpu": 2**16, "cuda": 2**22}  # In a chunk; or runs of them
+_LONGEST_RUN = 32  # Paths that one thread sums
 _TAPED_VERTICES = {"cpu": 2**18, "cuda": 2**22}
 
 
@@ -57,8 +59,18 @@ class PathTracer:
 
     def mean(self) -> Tensor:
         """Shape (beams, ROW_WIDTH)."""
-        size = _PATHS[self.device.type]
-        return mean_over_chunks(lambda chunk: chunk.sum(self.trace(chunk)[0]), len(self.beams.numbers), self.spp, size)
+        beams, size = len(self.beams.numbers), _PATHS[self.device.type]
+        # Runs are as long as leaves enough of them to fill the device.
+        longest = 1 if self.waits else min(max(2 * beams * self.spp // size, 1), _LONGEST_RUN)
+        run = ceil(self.spp / ceil(self.spp / longest))
+
+        def total(chunk: Chunk) -> Tensor:
+            runs = ceil(len(chunk.samples) / run)
+            rows = self.like.new_empty(len(chunk.beams) * runs, ROW_WIDTH)
+            self.follow(chunk, self.new_queue(len(rows)) if self.waits else {}, rows, count=len(rows), run=run)
+            return rows if runs == 1 else rows.view(-1, runs, ROW_WIDTH).sum(1)
+
+        return mean_over_chunks(total, beams, self.spp, size * run)
 
     def narrowed(self, chunk: Chunk) -> tuple["PathTracer", Chunk]:
         """The same paths, with the chunk's beams numbered from zero."""
@@ -68,6 +80,7 @@ class PathTracer:
         """The members of the kernels' `Job`."""
         return {
             "count": chunk.size,
+            "run": 1,
             "lanes": lanes,
             "first_beam": chunk.beams.start,
             "first_sample": chunk.samples.start,
