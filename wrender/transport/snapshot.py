@@ -19,6 +19,7 @@ from wrender.ops._bridge import kernels
 from wrender.ops._checks import needs_gradient, refuse_gradient
 from wrender.ops._records import record, records
 from wrender.ops.disney import _coat_table
+from wrender.transport.headroom import describe_headroom
 from wrender.transport.looks import Thing, constant_looks, describe_things
 from wrender.transport.paints import describe_paint
 from wrender.transport.scene import Scene
@@ -136,7 +137,7 @@ class Snapshot:
         field = volume.field(self.like)
         self.step = min(self.step, field.step)
         if not needs_gradient(field.table):
-            return {"field": field.as_struct(), "gradient": -1}
+            return {"field": field.as_struct(), "gradient": -1} | describe_headroom(field)
         self.probed = True
         self.all_lobes |= isinstance(volume.material, Material)
         # Rays may skip empty space here even so, because the gradient walks on its own.
