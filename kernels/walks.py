@@ -6,9 +6,10 @@ read at the same fraction of its length. Skipping changes the cost but never the
 
 import warp as wp
 
-from .density import Field, activate, diagonal, level_sum, occupancy_cell, to_cube
-from .fast import least
-from .precision import ONE, TWO, ZERO, Real, Vec3
+from .density import Field, activate, diagonal, level_sum, to_cube
+from .fast import least, most
+from .hash_grid import split
+from .precision import INFINITY, ONE, TWO, ZERO, Real, Vec3
 
 wp.set_module_options({"enable_backward": False})
 
@@ -32,16 +33,20 @@ def begin_walk(field: Field, origin: Vec3, direction: Vec3, jitter: Real) -> Wal
     start = to_cube(field, origin)
     speed = wp.cw_mul(direction, field.inverse_size)
     slowness = Vec3()
+    near = Real(0.0)
+    far = Real(INFINITY)
     for axis in range(3):
         slowness[axis] = ONE / wp.where(wp.abs(speed[axis]) < Real(PARALLEL), Real(PARALLEL), speed[axis])
-    to_low = wp.cw_mul(-start, slowness)
-    to_high = wp.cw_mul(Vec3(ONE) - start, slowness)
-    near = wp.max(wp.max(wp.min(to_low, to_high)), ZERO)
-    span = wp.min(wp.max(to_low, to_high)) - near
+        to_low = -start[axis] * slowness[axis]
+        to_high = (ONE - start[axis]) * slowness[axis]
+        near = most(least(to_low, to_high), near)
+        far = least(most(to_low, to_high), far)
+    span = far - near
+    poison = wp.dot(start, Vec3()) + wp.dot(speed, Vec3())  # NaN unless both are finite; `wp.isfinite` is slower.
 
     walk = Walk()
     # A ray that is not finite, or has no direction, is longer than the diagonal or fails both comparisons.
-    if span > ZERO and span < TWO * diagonal(field) and wp.isfinite(start) and wp.isfinite(speed):
+    if span > poison and span < TWO * diagonal(field):
         cells = Vec3(Real(field.clearance.shape[0]), Real(field.clearance.shape[1]), Real(field.clearance.shape[2]))
         walk.count = int(wp.ceil(span / field.step))
         walk.length = span / Real(walk.count)
@@ -55,16 +60,18 @@ def begin_walk(field: Field, origin: Vec3, direction: Vec3, jitter: Real) -> Wal
 @wp.func
 def empty_stretch(field: Field, walk: Walk, point: Vec3) -> int:
     """How many samples, from this one on, lie in the empty cube around its cell."""
-    cell = occupancy_cell(field, point)
-    clearance = int(field.clearance[cell[0], cell[1], cell[2]])
+    x, fx = split(point[0], field.clearance.shape[0])
+    y, fy = split(point[1], field.clearance.shape[1])
+    z, fz = split(point[2], field.clearance.shape[2])
+    clearance = int(field.clearance[x & 0x7FFFFFFF, y & 0x7FFFFFFF, z & 0x7FFFFFFF])  # See `locate`.
     if clearance == 0:
         return 0
+    inside = Vec3(fx, fy, fz)
     jump = Real(walk.count)
     for axis in range(3):
-        wall = cell[axis] + wp.where(walk.inverse_stride[axis] > ZERO, clearance, 1 - clearance)
-        ahead = Real(wall) - point[axis] * Real(field.clearance.shape[axis])
-        jump = least(ahead * walk.inverse_stride[axis], jump)
-    return wp.max(int(jump), 0) + 1
+        behind = wp.abs(wp.where(walk.inverse_stride[axis] > ZERO, ZERO, ONE) - inside[axis])
+        jump = least((Real(clearance) - behind) * wp.abs(walk.inverse_stride[axis]), jump)
+    return int(jump) + 1
 
 
 @wp.func
