@@ -39,11 +39,11 @@ def lamp_of(world: World, aim: Aim) -> int:
 
 
 @wp.func
-def power_heuristic(pdf: Real, other: Real) -> Real:
+def balance_heuristic(pdf: Real, other: Real) -> Real:
     """A density of zero stands for a ray from the camera, which nothing else could have found."""
     if pdf <= ZERO:
         return ONE
-    return ONE / (ONE + (other / pdf) * (other / pdf))
+    return ONE / (ONE + other / pdf)
 
 
 @wp.func
@@ -53,7 +53,7 @@ def emitter_pdf(world: World, thing: int, distance: Real, cosine: Real) -> Real:
 
 @wp.func
 def aim_from(world: World, origin: Vec3, u: Vec2) -> Aim:
-    """`u[0]` picks the light and is then stretched and used again."""
+    """`u[0]` picks the light and is then stretched and used again. A sky is not read before `arrived`."""
     aim = Aim()
     count = light_count(world)
     aim.light = wp.min(int(u[0] * Real(count)), count - 1)
@@ -65,9 +65,6 @@ def aim_from(world: World, origin: Vec3, u: Vec2) -> Aim:
         aim.direction = direction
         aim.place = uv
         aim.distance = INFINITY
-        texel = texel_at(sky.texels, uv)
-        aim.radiance = Vec3(texel[0], texel[1], texel[2])
-        aim.pdf = per_steradian(texel[3], direction)
     elif lamp >= 0:
         aim.distance = wp.length(world.lamps[lamp, 0] - origin)
         aim.direction = wp.normalize(world.lamps[lamp, 0] - origin)
@@ -89,6 +86,17 @@ def aim_from(world: World, origin: Vec3, u: Vec2) -> Aim:
 
 
 @wp.func
+def arrived(world: World, aim: Aim) -> Aim:
+    """With a sky's radiance and density, which are slow to fetch and needed only if nothing is in the way."""
+    whole = aim
+    if aim.light < world.skies.shape[0]:
+        texel = texel_at(world.skies[aim.light].texels, aim.place)
+        whole.radiance = Vec3(texel[0], texel[1], texel[2])
+        whole.pdf = per_steradian(texel[3], aim.direction) / Real(light_count(world))
+    return whole
+
+
+@wp.func
 def sky_light(world: World, index: int, direction: Vec3, pdf: Real) -> tuple[Vec2, Vec3, Real]:
     """Where on a map a ray escaped to, the radiance there, and the ray's share of it."""
     sky = world.skies[index]
@@ -96,7 +104,7 @@ def sky_light(world: World, index: int, direction: Vec3, pdf: Real) -> tuple[Vec
     texel = texel_at(sky.texels, uv)
     share = Real(1.0)
     if pdf > ZERO:
-        share = power_heuristic(pdf * Real(light_count(world)), per_steradian(texel[3], direction))
+        share = balance_heuristic(pdf * Real(light_count(world)), per_steradian(texel[3], direction))
     return uv, Vec3(texel[0], texel[1], texel[2]), share
 
 
@@ -106,4 +114,4 @@ def emission_share(world: World, ray: Segment, hit: Hit, pdf: Real) -> Real:
         return ONE
     facet = facet_at(world.mesh, hit.face, hit.weights, ray.origin)
     aimed = emitter_pdf(world, hit.thing, hit.distance, wp.dot(facet.normal, ray.direction))
-    return power_heuristic(pdf, aimed / Real(light_count(world)))
+    return balance_heuristic(pdf, aimed / Real(light_count(world)))

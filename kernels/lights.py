@@ -104,12 +104,18 @@ class Distribution:
 @wp.func
 def invert(cdf: wp.array[Real], u: Real) -> tuple[int, Real]:
     """The bin that holds `u`, and how far into that bin it lies."""
+    last = cdf.shape[0] - 2
+    stride = int(1)
+    while stride <= last >> 2:
+        stride <<= 2
     low = int(0)
-    size = cdf.shape[0] - 1
-    while size > 1:
-        half = size // 2
-        low = wp.where(cdf[low + half] <= u, low + half, low)
-        size -= half
+    while stride > 0:  # By quarters and by counting, since the CPU would make a choice into an unpredictable branch
+        passed = int(0)
+        for quarter in range(1, 4):
+            passed += int(cdf[wp.min(low + quarter * stride, last) & 0x7FFFFFFF] <= u)
+        low += passed * stride
+        stride >>= 2
+    low = wp.min(low, last)
     return low, least(most((u - cdf[low]) / (cdf[low + 1] - cdf[low]), ZERO), ONE)
 
 

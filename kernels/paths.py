@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import warp as wp
 
-from .aiming import Aim, aim_from, emission_share, lamp_of, light_count, power_heuristic, sky_light
+from .aiming import Aim, aim_from, arrived, emission_share, lamp_of, light_count, sky_light
 from .disney import Material, tinted
 from .fast import FUSED, most
 from .flights import Segment
@@ -173,15 +173,18 @@ def passed(albedo: Vec3, link: Link) -> Vec3:
 
 
 @wp.func
-def aimed_link(world: World, s: Scatterer, aim: Aim, shadow: Segment) -> Link:
+def aimed_link(world: World, s: Scatterer, aim: Aim, shadow: Segment) -> tuple[Aim, Link]:
+    reached = aim
     link = Link()
     pdf = scatter_pdf(s, aim.direction)
-    if pdf > ZERO and aim.pdf > ZERO:
+    if pdf > ZERO:
         through = transmittance(world, shadow)
         if through > ZERO:
-            link.terms = scatter_terms(world.coat, s, aim.direction, pdf)
-            link.scale = through * power_heuristic(aim.pdf, wp.where(lamp_of(world, aim) < 0, pdf, ZERO)) / aim.pdf
-    return link
+            reached = arrived(world, aim)
+            if reached.pdf > ZERO:
+                link.terms = scatter_terms(world.coat, s, aim.direction, pdf)
+                link.scale = through / (reached.pdf + wp.where(lamp_of(world, aim) < 0, pdf, ZERO))
+    return reached, link
 
 
 @wp.func
@@ -248,7 +251,9 @@ def follow(
                 if light_count(world) > 0:
                     v.aim = aim_from(world, away.origin, roll(dice, pair))
                     v.shadow = Segment(away.origin, v.aim.direction, v.aim.distance, spare[1], away.shield, away.source)
-                    v.aimed = aimed_link(world, s, v.aim, v.shadow)
+                    aim, aimed = aimed_link(world, s, v.aim, v.shadow)
+                    v.aim = aim
+                    v.aimed = aimed
                     rgb += wp.cw_mul(path.throughput, wp.cw_mul(passed(m.albedo, v.aimed), v.aim.radiance))
 
                 away.direction = wp.normalize(sample_scatter(s, roll(dice, pair + 1)))
