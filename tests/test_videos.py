@@ -89,6 +89,15 @@ def test_the_sky_is_overhead_all_round_the_orbit_whatever_is_up(wrender, up, tmp
     torch.testing.assert_close(lit, torch.tensor([0.72, 0.28]).expand(3, 2), atol=0.05, rtol=0)
 
 
+def test_pictures_are_denoised_only_on_request(wrender, tmp_path):
+    options = "--env", tmp_path / "top.exr", "--frames", 1, "--size", 32, "--format", "exr", "--transparent"
+    for name, more in ("truth", ["--spp", 256]), ("plain", ["--spp", 2]), ("smooth", ["--spp", 2, "--denoise"]):
+        assert wrender("relight", "--out", tmp_path / name, *options, *more) == 0
+
+    truth, plain, smooth = (wr.read_image(tmp_path / x / "color_0000.exr") for x in ("truth", "plain", "smooth"))
+    assert (smooth - truth)[..., :3].square().mean() < (plain - truth)[..., :3].square().mean() / 2
+
+
 def test_layers_lie_side_by_side_along_a_camera_path_at_its_rate(wrender, tmp_path):
     cameras = [{"camera_to_world": POSE.flatten().tolist(), "fov": 60}] * 2
     content = {"render_width": 60, "render_height": 40, "fps": 5, "camera_path": cameras}

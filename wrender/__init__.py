@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from wrender.model.mesh import Mesh
     from wrender.model.nerf import NeRF
     from wrender.model.volume import Volume
+    from wrender.transport.denoising import denoise
     from wrender.transport.layers import Layers
     from wrender.transport.rendering import render
     from wrender.transport.scene import Scene, load
@@ -39,6 +40,7 @@ __all__ = [
     "Scene",
     "Volume",
     "check_gradients",
+    "denoise",
     "derivative_images",
     "evaluate",
     "export_glb",
@@ -71,6 +73,7 @@ _HOMES = {
     "model.mesh": ["Mesh"],
     "model.nerf": ["NeRF"],
     "model.volume": ["Volume"],
+    "transport.denoising": ["denoise"],
     "transport.layers": ["Layers"],
     "transport.rendering": ["render"],
     "transport.scene": ["Scene", "load"],

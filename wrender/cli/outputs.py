@@ -41,6 +41,8 @@ class Shots:
     """Samples a pixel (default 64, or 16 in a video; one ray for an ngp or nerf fit)."""
     bounces: int = 8
     """How often light may scatter; 1 is direct light only."""
+    denoise: bool = False
+    """Smooth the colour's noise, at the cost of some blur in the lighting. About four samples a pixel then do."""
     format: Literal["png", "exr"] = "png"
     """Of the pictures in a folder. PNG is 8-bit sRGB; EXR keeps linear values."""
     seed: int = 0
@@ -81,6 +83,8 @@ def render(
             _refuse_without_materials(run, scene.has_materials, f"and so no {missing[0]}")
         if shots.move != "camera":
             _refuse_without_materials(run, scene.has_materials, "so its light cannot turn")
+        if shots.denoise:
+            _refuse_without_materials(run, scene.has_materials, "and so no noise to remove")
         write_pictures(team, scene, run_folder(run), None, shots, out, layers, transparent=True)
 
 

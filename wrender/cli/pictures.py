@@ -16,6 +16,7 @@ from wrender.io.images import write_image
 from wrender.io.video import is_video, write_video
 from wrender.model.camera import orbit
 from wrender.model.lights import EnvMap
+from wrender.transport.denoising import denoise
 from wrender.transport.layers import Layers
 from wrender.transport.rendering import render
 from wrender.transport.scene import Scene
@@ -95,7 +96,7 @@ def write_pictures(
     def shoot(frame: int) -> Layers:
         subject = lit(0 if shots.move == "camera" else 360 * frame / len(cameras))
         out = render(subject, cameras[frame], spp, shots.bounces, shots.seed + frame, 0 if transparent else None)
-        return Layers(*(layer.cpu() for layer in out))
+        return Layers(*(layer.cpu() for layer in (denoise(out) if shots.denoise else out)))
 
     def renders() -> Iterator[tuple[Layers, tuple[float, float]]]:
         outs = tqdm(team.spread(shoot, len(cameras)), "rendering", len(cameras), unit="frame", delay=0.5)
