@@ -187,7 +187,7 @@ def aimed_link(world: World, s: Scatterer, aim: Aim, shadow: Segment) -> tuple[A
     return reached, link
 
 
-@wp.func
+@wp.func(inline=True)  # A call would copy the structs.
 def follow(
     world: World, job: Job, queue: Queue, tape: Tape, i: int, dice: Dice, start: Path, free: Real, so_far: Row
 ) -> Row:
