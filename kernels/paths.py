@@ -23,7 +23,7 @@ wp.set_module_options(FUSED)
 BLOCK = 64  # Paths that a lane takes at a time
 TILE_BITS = 12  # So many bits of a beam's number share one Sobol sequence.
 CERTAIN_BOUNCES = 1  # Russian roulette starts after these.
-SURVIVAL = 2.0  # A path whose throughput is 1 / this survives.
+SURVIVAL = 4.0  # A path whose throughput is 1 / this survives.
 LEAST_SURVIVAL = 0.05  # A black surface passes no light, but it is owed a gradient.
 SHARED_SAMPLES = 3  # From so many in a run on, it pays to find the empty space before them once.
 WIDEST_BEAM = Real(0.1)  # For that; as the sine of the angle from its middle
@@ -187,6 +187,16 @@ def aimed_link(world: World, s: Scatterer, aim: Aim, shadow: Segment) -> tuple[A
     return reached, link
 
 
+@wp.func
+def from_skies(world: World, path: Path) -> Vec3:
+    """An escaped ray's share of their light."""
+    total = Vec3()
+    for sky in range(world.skies.shape[0]):
+        _uv, radiance, share = sky_light(world, sky, path.ray.direction, path.pdf)
+        total += radiance * share
+    return total
+
+
 @wp.func(inline=True)  # A call would copy the structs.
 def follow(
     world: World, job: Job, queue: Queue, tape: Tape, i: int, dice: Dice, start: Path, free: Real, so_far: Row
@@ -204,9 +214,8 @@ def follow(
         pair = 1 + path.depth * (3 + world.volumes.shape[0])
         last = path.depth == job.bounces and path.depth > 0
         if state == DONE:
-            ray, hit = intersect(
-                world, path.ray, wp.where(path.depth == 0, free, ZERO), dice, pair + 3, last and world.emits == 0
-            )
+            skipped = wp.where(path.depth == 0, free, ZERO)
+            ray, hit = intersect(world, path.ray, skipped, dice, pair + 3, last and world.emits == 0)
             path.ray = ray
             path.hit = hit
         v = Vertex()
@@ -215,9 +224,7 @@ def follow(
         index = path.hit.thing
         if index < 0:
             if path.depth > 0 or job.show_sky != 0:
-                for sky in range(world.skies.shape[0]):
-                    _uv, radiance, share = sky_light(world, sky, path.ray.direction, path.pdf)
-                    v.emitted = v.emitted + radiance * share
+                v.emitted = from_skies(world, path)
         elif not last or world.things[index].emits != 0:
             thing = world.things[index]
             look = world.looks[index]
@@ -311,8 +318,12 @@ def trace(first: int, world: World, job: Job, beams: Beams, queue: Queue, tape: 
     free = Real(0.0)
     if end - begin >= SHARED_SAMPLES:
         free = free_ahead(world, beams, beam)
-        if free == INFINITY and world.mesh.faces.shape[0] == 0 and job.show_sky == 0:
-            end = begin
+    if free == INFINITY and world.mesh.faces.shape[0] == 0:
+        behind = Vec3()
+        for sample in range(begin, wp.where(job.show_sky != 0, end, begin)):
+            behind += from_skies(world, begin_path(beams, beam, roll(dice_of_sample(job, beams, beam, sample), 0)))
+        rows_out[i] = with_part(Row(), 0, behind)
+        return
     total = Row()
     for sample in range(begin, end):
         dice = dice_of_sample(job, beams, beam, sample)

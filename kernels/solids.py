@@ -91,8 +91,13 @@ def solid_slope(field: Field, position: Vec3) -> Vec3:
     """The gradient of `level_sum` from differences over a step each way, which unlike `level_slope` shows no cells."""
     point = to_cube(field, position)
     slope = Vec3()
-    for axis in range(3):
-        offset = Vec3()
-        offset[axis] = field.step * field.inverse_size[axis]
-        slope[axis] = level_sum(field, point + offset) - level_sum(field, point - offset)
+    for index in range(field.levels.shape[0]):
+        level = field.levels[index]
+        for axis in range(3):
+            ahead = Vec3(point)
+            behind = Vec3(point)
+            ahead[axis] = point[axis] + field.step * field.inverse_size[axis]
+            behind[axis] = point[axis] - field.step * field.inverse_size[axis]
+            rise = interpolate(field.table, level, ahead) - interpolate(field.table, level, behind)
+            slope[axis] += field.gains[index] * rise
     return slope / (TWO * field.step)
