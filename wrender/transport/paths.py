@@ -17,7 +17,7 @@ from wrender.transport.snapshot import Snapshot
 ROW_WIDTH = 17  # Of the kernels' `Row`
 _BLOCK = 64  # The kernels' `BLOCK`
 _PATHS = {"cpu": 2**16, "cuda": 2**22}  # In a chunk; or runs of them
-_LONGEST_RUN = 32  # Paths that one thread sums
+_LONGEST_RUN = 16  # Paths that one thread sums. More would gain little, and keep Ctrl-C waiting.
 _TAPED_VERTICES = {"cpu": 2**18, "cuda": 2**22}
 
 
