@@ -4,11 +4,12 @@ import warp as wp
 
 from .density import Field, diagonal, occupancy_cell, to_cube
 from .fast import most
-from .precision import HALF, INFINITY, ONE, ZERO, Real, Vec3
+from .precision import HALF, INFINITY, ONE, Real, Vec3
 
 wp.set_module_options({"enable_backward": False})
 
 SHORTEST_STRIDE = 0.5  # In cells
+MOST_STRIDES = 64  # A ray that skims a thin box could need any number.
 
 
 @wp.func
@@ -19,7 +20,7 @@ def free_length(field: Field, origin: Vec3, direction: Vec3, spread: Real) -> Re
     side = wp.min(wp.cw_div(size, cells))
     end = wp.length(field.low + size * HALF - origin) + HALF * diagonal(field)
     length = Real(0.0)
-    while length < end:
+    for _stride in range(MOST_STRIDES):
         point = to_cube(field, origin + direction * length)
         cell = occupancy_cell(field, point)
         beyond = wp.cw_mul(wp.abs(point - Vec3(HALF)) - Vec3(HALF), size)
@@ -27,6 +28,8 @@ def free_length(field: Field, origin: Vec3, direction: Vec3, spread: Real) -> Re
         radius = most(most(beyond[0], beyond[1]), most(beyond[2], radius))
         stride = radius - spread * length
         if not stride > most(Real(SHORTEST_STRIDE) * side, Real(1e-4) * length):  # The second keeps clear of rounding.
-            return length
+            break
         length += stride
-    return wp.where(length >= end, INFINITY, ZERO)
+        if length >= end:
+            return INFINITY
+    return length

@@ -76,7 +76,7 @@ def capped(walk: Walk, density: Real) -> Real:
 
 @wp.func
 def first_interval(walk: Walk, free: Real) -> int:
-    """One before which a ray is known to meet nothing, if that is so for the distance `free`."""
+    """Where to begin, if the ray is known to meet nothing before the distance `free`."""
     return int(least(most((free - walk.near) / walk.length - ONE, ZERO), Real(walk.count)))
 
 

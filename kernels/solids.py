@@ -33,7 +33,7 @@ def enter_solid(field: Field, walk: Walk, begin: int) -> tuple[int, Real, Real]:
 
     Then by how much, and the same for the sample before, or infinity if that was not read in full.
     """
-    scale = exp(field.bias)  # Of the sum, for a unit of depth
+    scale = exp(field.bias)  # What a unit of depth adds to the sum
     relief = field.relief * scale
     leap = Real(LEAP) / (walk.length * scale)
     k = begin
@@ -62,7 +62,10 @@ def enter_solid(field: Field, walk: Walk, begin: int) -> tuple[int, Real, Real]:
 
 @wp.func
 def find_surface(field: Field, walk: Walk, jitter: Real, begin: int, roughly: bool) -> Real:
-    """`meet_solid` from sample `begin` on. `roughly` allows that of the sample beyond, unless that is the last."""
+    """`meet_solid` from sample `begin` on.
+
+    `roughly` gives the first sample inside instead. Not so for the walk's last, which may lie beyond the ray's end.
+    """
     k, depth, before = enter_solid(field, walk, begin)
     if k >= walk.count:
         return INFINITY
@@ -74,9 +77,8 @@ def find_surface(field: Field, walk: Walk, jitter: Real, begin: int, roughly: bo
         back = depth / (depth - before)
         # A second secant, on the side that still holds the root
         middle = level_sum(field, point - walk.stride * back) - field.bias
-        back = wp.where(
-            middle <= ZERO, back * depth / (depth - middle), back + (ONE - back) * middle / (middle - before)
-        )
+        onward = back + (ONE - back) * middle / (middle - before)
+        back = wp.where(middle <= ZERO, back * depth / (depth - middle), onward)
     return walk.near + most(Real(k) + jitter - back, ZERO) * walk.length
 
 
