@@ -98,6 +98,11 @@ def test_pictures_are_denoised_only_on_request(wrender, tmp_path):
     assert (smooth - truth)[..., :3].square().mean() < (plain - truth)[..., :3].square().mean() / 2
 
 
+def test_a_scene_that_only_glows_is_not_denoised(wrender, tmp_path, capsys):
+    wr.Scene([wr.Volume(torch.ones(2, 2, 2), (-1, 1), color=0.5)]).save(tmp_path / "scene.safetensors")
+    assert wrender("render", "--out", tmp_path / "a", "--denoise") != 0 and "no noise" in capsys.readouterr().err
+
+
 def test_layers_lie_side_by_side_along_a_camera_path_at_its_rate(wrender, tmp_path):
     cameras = [{"camera_to_world": POSE.flatten().tolist(), "fov": 60}] * 2
     content = {"render_width": 60, "render_height": 40, "fps": 5, "camera_path": cameras}
