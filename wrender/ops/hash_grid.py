@@ -86,11 +86,10 @@ def _add_by_shares(
         "ends": levels.new_empty(count, -(-most // module.RUN), shares),
     }
     for begin in range(0, len(points), _SORTED_POINTS):
-        some, *incoming = (x if x is None else x[begin : begin + most] for x in (points, d_values, d_slopes))
-        assert some is not None
-        runs, grid = -(-len(some) // module.RUN), (some, levels, sorting)
-        launch(module.sort_run, runs * count, some.device, *grid, cost=module.RUN)
-        launch(add, shares * count, some.device, *grid, *incoming, d_table, cost=len(some))
+        some, device = points[begin : begin + most], points.device
+        incoming = (x if x is None else x[begin : begin + most] for x in (d_values, d_slopes))
+        launch(module.sort_run, -(-len(some) // module.RUN) * count, device, some, levels, sorting, cost=module.RUN)
+        launch(add, shares * count, device, some, levels, sorting, *incoming, d_table, cost=len(some))
 
 
 def table_gradient(

@@ -16,9 +16,11 @@ from wrender.ops.marching import OPAQUE_DEPTH
 from wrender.transport import layers
 from wrender.transport.chunks import Chunk
 from wrender.transport.scene import Scene
+from wrender.transport.sizes import chunk_size
 from wrender.transport.snapshot import check_finite
 
 _SAMPLES = {"cpu": 2**19, "cuda": 2**23}  # Along all the rays of a chunk
+_SAMPLE_BYTES = 512
 _SHELL_SAMPLES = 16  # A ray's, in a fitted density
 
 
@@ -61,7 +63,8 @@ class EmissionMarcher:
             _SHELL_SAMPLES if isinstance(volume.density, ShellDensity) else _usual_steps(field)
             for volume, field in zip(self.volumes, self.fields, strict=True)
         )
-        self.chunk_size = max(1, int(_SAMPLES[like.device.type] / max(sum(steps), _SHELL_SAMPLES)))
+        samples = chunk_size(like.device, _SAMPLES, _SAMPLE_BYTES)
+        self.chunk_size = max(1, int(samples / max(sum(steps), _SHELL_SAMPLES)))
 
     def __call__(self, chunk: Chunk, seed: int | None) -> Tensor:
         """Shape (len(chunk.beams), layers.COLUMNS)."""

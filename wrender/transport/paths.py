@@ -12,13 +12,15 @@ from wrender.ops._bridge import kernels, launch
 from wrender.ops._records import room_for
 from wrender.transport.chunks import Chunk, mean_over_chunks
 from wrender.transport.looks import LOOK_WIDTH
+from wrender.transport.sizes import chunk_size
 from wrender.transport.snapshot import Snapshot
 
 ROW_WIDTH = 17  # Of the kernels' `Row`
 _BLOCK = 64  # The kernels' `BLOCK`
 _PATHS = {"cpu": 2**16, "cuda": 2**22}  # In a chunk; or runs of them
 _LONGEST_RUN = 16  # Paths that one thread sums. More would gain little, and keep Ctrl-C waiting.
-_TAPED_VERTICES = {"cpu": 2**18, "cuda": 2**22}
+_TAPED_VERTICES = {"cpu": 2**18, "cuda": 2**23}
+_PATH_BYTES, _VERTEX_BYTES = 1024, 512  # With room for a network as the material
 
 
 class Answer(NamedTuple):
@@ -55,11 +57,11 @@ class PathTracer:
 
     @property
     def taped_chunk_size(self) -> int:
-        return max(_TAPED_VERTICES[self.device.type] // max(self.bounces + 1, 8), _BLOCK)
+        return max(chunk_size(self.device, _TAPED_VERTICES, _VERTEX_BYTES) // max(self.bounces + 1, 8), _BLOCK)
 
     def mean(self) -> Tensor:
         """Shape (beams, ROW_WIDTH)."""
-        beams, size = len(self.beams.numbers), _PATHS[self.device.type]
+        beams, size = len(self.beams.numbers), chunk_size(self.device, _PATHS, _PATH_BYTES)
         # Runs are as long as leaves enough of them to fill the device.
         longest = 1 if self.waits else min(max(2 * beams * self.spp // size, 1), _LONGEST_RUN)
         run = ceil(self.spp / ceil(self.spp / longest))
