@@ -2,8 +2,9 @@ PYTHON ?= python3
 JOBS ?= 2
 BIN := .venv/bin
 READY := .venv/.installed
+PEERS := .peers
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench registers
 
 install: $(READY)
 
@@ -22,3 +23,15 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p wrender
+
+# The peers get a folder of their own, so that the tests never see them.
+$(PEERS)/.installed: benchmarks/peers.txt | $(READY)
+	rm -rf $(PEERS)
+	$(BIN)/python -m pip install --no-deps --target $(PEERS) --requirement $<
+	touch $@
+
+bench: $(READY) $(PEERS)/.installed
+	PYTHONPATH=$(CURDIR):$(abspath $(PEERS)) $(BIN)/python benchmarks/bench.py $(ARGS)
+
+registers: $(READY)
+	$(BIN)/python benchmarks/registers.py $(ARGS)
