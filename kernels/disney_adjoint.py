@@ -5,10 +5,13 @@ They stand apart so that a program that only renders never compiles them.
 
 import warp as wp
 
-from .disney import Material, Surfaces, brdf, brdf_pdf, material_at
-from .precision import Real, Vec3
+from .disney import Material, Surfaces, brdf, glossy_share, lobes_pdf, material_at
+from .disney_ops import frame_at, share_at
+from .fast import FUSED
+from .precision import ZERO, Real, Vec3
+from .vectors import dense, get, put
 
-wp.set_module_options({"enable_backward": False})
+wp.set_module_options(FUSED)
 
 
 @wp.func
@@ -17,13 +20,23 @@ def weighted_brdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: V
 
 
 @wp.func
-def add_gradient(d_surfaces: Surfaces, i: int, m: Material, n: Vec3, wo: Vec3, scale: Real) -> None:
-    d_surfaces.normal[i] = d_surfaces.normal[i] + n * scale
-    d_surfaces.wo[i] = d_surfaces.wo[i] + wo * scale
-    d_surfaces.albedo[i] = d_surfaces.albedo[i] + m.albedo * scale
-    d_surfaces.roughness[i] = d_surfaces.roughness[i] + m.roughness * scale
-    d_surfaces.metallic[i] = d_surfaces.metallic[i] + m.metallic * scale
-    d_surfaces.specular[i] = d_surfaces.specular[i] + m.specular * scale
+def weighted_pdf(share: Real, roughness: Real, n: Vec3, wo: Vec3, wi: Vec3, weight: Real) -> Real:
+    return lobes_pdf(share, roughness, n, wo, wi) * weight
+
+
+@wp.func
+def weighted_share(table: wp.array2d[Real], m: Material, cos_o: Real, weight: Real) -> Real:
+    return glossy_share(table, m, cos_o) * weight
+
+
+@wp.func
+def store_gradient(d_surfaces: Surfaces, i: int, m: Material, n: Vec3, wo: Vec3) -> None:
+    d_surfaces.normal[i] = n
+    d_surfaces.wo[i] = wo
+    d_surfaces.albedo[i] = m.albedo
+    d_surfaces.roughness[i] = m.roughness
+    d_surfaces.metallic[i] = m.metallic
+    d_surfaces.specular[i] = m.specular
 
 
 @wp.kernel
@@ -37,12 +50,25 @@ def evaluate(
     d_wi_out: wp.array2d[Vec3],
 ) -> None:
     i = first + wp.tid()
-    for j in range(wi.shape[1]):
+    n, wo = frame_at(surfaces, i)
+    material = material_at(surfaces, i)
+    d_material = Material()
+    d_normal = Vec3()
+    d_view = Vec3()
+    j = int(0)
+    while j < wi.shape[1]:
         _d_table, d_m, d_n, d_wo, d_wi, _d_weight = wp.grad(weighted_brdf)(
-            table, material_at(surfaces, i), surfaces.normal[i], surfaces.wo[i], wi[i, j], d_values[i, j]
+            table, material, n, wo, get(dense(wi[i], 3), j), get(dense(d_values[i], 3), j)
         )
-        add_gradient(d_surfaces_out, i, d_m, d_n, d_wo, Real(1.0))
-        d_wi_out[i, j] = d_wi
+        d_material.albedo += d_m.albedo
+        d_material.roughness += d_m.roughness
+        d_material.metallic += d_m.metallic
+        d_material.specular += d_m.specular
+        d_normal += d_n
+        d_view += d_wo
+        put(dense(d_wi_out[i], 3), j, d_wi)
+        j += 1
+    store_gradient(d_surfaces_out, i, d_material, d_normal, d_view)
 
 
 @wp.kernel
@@ -56,9 +82,29 @@ def density(
     d_wi_out: wp.array2d[Vec3],
 ) -> None:
     i = first + wp.tid()
-    for j in range(wi.shape[1]):
-        _d_table, d_m, d_n, d_wo, d_wi = wp.grad(brdf_pdf)(
-            table, material_at(surfaces, i), surfaces.normal[i], surfaces.wo[i], wi[i, j]
+    n, wo = frame_at(surfaces, i)
+    material = material_at(surfaces, i)
+    share = share_at(table, surfaces, i)
+    d_share = Real(0.0)
+    d_roughness = Real(0.0)
+    d_normal = Vec3()
+    d_view = Vec3()
+    j = int(0)
+    while j < wi.shape[1]:
+        d_s, d_r, d_n, d_wo, d_wi, _d_weight = wp.grad(weighted_pdf)(
+            share, material.roughness, n, wo, get(dense(wi[i], 3), j), dense(d_pdf[i])[j]
         )
-        add_gradient(d_surfaces_out, i, d_m, d_n, d_wo, d_pdf[i, j])
-        d_wi_out[i, j] = d_wi * d_pdf[i, j]
+        d_share += d_s
+        d_roughness += d_r
+        d_normal += d_n
+        d_view += d_wo
+        put(dense(d_wi_out[i], 3), j, d_wi)
+        j += 1
+    d_material = Material()
+    d_cosine = Real(0.0)
+    if wp.dot(n, wo) > ZERO:
+        _d_table, d_m, d_c, _d_scale = wp.grad(weighted_share)(table, material, wp.dot(n, wo), d_share)
+        d_material = d_m
+        d_cosine = d_c
+    d_material.roughness += d_roughness
+    store_gradient(d_surfaces_out, i, d_material, d_normal + wo * d_cosine, d_view + n * d_cosine)

@@ -6,7 +6,9 @@ has an adjoint: the edges are quadrature points, and a median is a step function
 
 import warp as wp
 
+from .fast import least, most
 from .precision import HALF, ONE, TWO, ZERO, Real
+from .vectors import dense
 
 wp.set_module_options({"enable_backward": False})
 
@@ -49,7 +51,7 @@ def to_distance(g: Real, spacing: int) -> Real:
 def between(near: Real, far: Real, share: Real, spacing: int) -> Real:
     """The distance that lies a share of the way from near to far, as the spacing measures it."""
     g = (ONE - share) * to_spacing(near, spacing) + share * to_spacing(far, spacing)
-    return wp.clamp(to_distance(g, spacing), near, far)
+    return least(most(to_distance(g, spacing), near), far)
 
 
 @wp.kernel
@@ -62,16 +64,33 @@ def spaced(
     u: wp.array2d[Real],
     edges_out: wp.array2d[Real],
 ) -> None:
-    """One thread per ray. Jitter draws each edge between the midpoints to its neighbours."""
+    """One thread per ray. Jitter draws each edge between the midpoints to its neighbours. Rows are dense."""
     ray = first + wp.tid()
     count = Real(edges_out.shape[1] - 1)
-    edge = near[ray]
-    for i in range(edges_out.shape[1]):
-        place = Real(i)
-        if jittered != 0:
-            place = wp.lerp(wp.max(place - HALF, ZERO), wp.min(place + HALF, count), u[ray, i])
-        edge = wp.max(edge, between(near[ray], far[ray], place / count, spacing))  # Rounding must not swap two.
-        edges_out[ray, i] = edge
+    start = to_spacing(near[ray], spacing)
+    end = to_spacing(far[ray], spacing)
+    numbers = dense(u[ray])
+    edges = dense(edges_out[ray])
+    reach = HALF * Real(jittered)
+    i = int(0)
+    while i < edges.shape[0]:
+        share = wp.lerp(most(Real(i) - reach, ZERO), least(Real(i) + reach, count), numbers[i]) / count
+        edges[i] = (ONE - share) * start + share * end
+        i += 1
+
+    # Only another spacing, or rounding that has swapped two edges, calls for a pass that goes one edge at a time.
+    unsettled = int(spacing != UNIFORM) | int(edges[0] < start) | int(edges[edges.shape[0] - 1] > end)
+    i = int(1)
+    while i < edges.shape[0]:
+        unsettled |= int(not edges[i] >= edges[i - 1])
+        i += 1
+    if unsettled != 0:
+        edge = near[ray]
+        i = int(0)
+        while i < edges.shape[0]:
+            edge = wp.max(edge, wp.min(to_distance(edges[i], spacing), far[ray]))
+            edges[i] = edge
+            i += 1
 
 
 @wp.kernel
@@ -93,7 +112,7 @@ def resample(
     intervals = weights.shape[1]
     total = Real(0.0)
     for i in range(intervals):
-        total += wp.max(weights[ray, i], ZERO) + padding
+        total += most(weights[ray, i], ZERO) + padding
     extra = padding + wp.max(_LEAST_TOTAL - total, ZERO) / Real(intervals)
     total = wp.max(total, _LEAST_TOTAL)
 
@@ -103,19 +122,21 @@ def resample(
     edge = edges[ray, 0]
     if include_original != 0:
         edges_out[ray, 0] = edge
-    for k in range(u.shape[1]):
+    k = int(0)
+    while k < u.shape[1]:
         wanted = total * (Real(k) + u[ray, k]) / Real(u.shape[1])
         while j < intervals - 1 and before + mass <= wanted:
             j += 1
             before += mass
-            mass = wp.max(weights[ray, j], ZERO) + extra
+            mass = most(weights[ray, j], ZERO) + extra
             if include_original != 0:
                 edges_out[ray, j + k] = edges[ray, j]
         share = ONE
         if wanted < before + mass:
-            share = wp.max(wanted - before, ZERO) / mass
-        edge = wp.max(edge, between(edges[ray, j], edges[ray, j + 1], share, spacing))
+            share = most(wanted - before, ZERO) / mass
+        edge = most(between(edges[ray, j], edges[ray, j + 1], share, spacing), edge)
         edges_out[ray, k + include_original * (j + 1)] = edge
+        k += 1
     if include_original != 0:
         for i in range(j + 1, intervals + 1):
             edges_out[ray, i + u.shape[1]] = edges[ray, i]

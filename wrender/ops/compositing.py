@@ -33,17 +33,19 @@ def _per_ray(name: str, offsets: Tensor, per_sample: Tensor, *arguments: Any, wi
 class _Weights(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, depths: Tensor, offsets: Tensor) -> Tensor:
-        weights = torch.empty_like(depths)
-        _per_ray("weights", offsets, depths, weights)
-        ctx.save_for_backward(depths, offsets, weights)
+        before, weights = depths.new_empty(depths.shape), depths.new_empty(depths.shape)
+        _per_ray("depths_before", offsets, depths, before)
+        launch(kernels("compositing", depths.dtype).weights, len(depths), depths.device, depths, before, weights)
+        ctx.save_for_backward(depths, before, offsets, weights)
         return weights
 
     @staticmethod
     @first_order
     def backward(ctx: Any, d_weights: Tensor) -> tuple[Tensor, None]:
-        depths, offsets, weights = ctx.saved_tensors
-        d_depths = torch.empty_like(depths)
-        _per_ray("weights_adjoint", offsets, depths, weights, d_weights, d_depths)
+        depths, before, offsets, weights = ctx.saved_tensors
+        d_depths, kernel = depths.new_empty(depths.shape), kernels("compositing", depths.dtype).weights_adjoint
+        _per_ray("dimming", offsets, weights, d_weights, d_depths)
+        launch(kernel, len(depths), depths.device, depths, before, d_weights, d_depths)
         return d_depths, None
 
 
@@ -60,7 +62,7 @@ def volume_weights(density: Tensor, lengths: Tensor, offsets: Tensor) -> Tensor:
     check("density", density, ("samples",))
     check("lengths", lengths, tuple(density.shape), like=density)
     offsets = _checked_offsets(offsets, density)
-    return _Weights.apply(density * lengths, offsets)
+    return _Weights.apply((density * lengths).contiguous(), offsets)
 
 
 class _Accumulate(torch.autograd.Function):
@@ -98,8 +100,12 @@ def accumulate(weights: Tensor, values: Tensor | None, offsets: Tensor) -> Tenso
     channels = values.reshape(len(weights), values.shape[1:].numel())
     if channels.shape[1] == 0:
         return values.new_zeros(len(offsets) - 1, *values.shape[1:])
-    parts = [channels] if channels.shape[1] <= _MAX_WIDTH else channels.split(_MAX_WIDTH, dim=1)
-    sums = torch.cat([_Accumulate.apply(weights, part.contiguous(), offsets) for part in parts], dim=1)
+    if channels.shape[1] <= _MAX_WIDTH:
+        sums = _Accumulate.apply(weights, channels.contiguous(), offsets)
+    else:
+        sums = torch.cat(
+            [_Accumulate.apply(weights, x.contiguous(), offsets) for x in channels.split(_MAX_WIDTH, 1)], 1
+        )
     return sums.view(len(offsets) - 1, *values.shape[1:])
 
 

@@ -56,14 +56,14 @@ class _Disney(torch.autograd.Function):
         ctx.kernel = kernel
         ctx.save_for_backward(wi, *surface)
         out = wi.new_empty(wi.shape if kernel == "evaluate" else wi.shape[:2])
-        _run("disney", kernel, wi, surface, out)
+        _run("disney_ops", kernel, wi, surface, out)
         return out
 
     @staticmethod
     @first_order
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         wi, *surface = ctx.saved_tensors
-        d_surface = {name: torch.zeros_like(x) for name, x in zip(_MEMBERS, surface, strict=True)}
+        d_surface = {name: torch.empty_like(x) for name, x in zip(_MEMBERS, surface, strict=True)}
         d_wi = torch.empty_like(wi)
         _run("disney_adjoint", ctx.kernel, wi, surface, d_out, d_surface, d_wi)
         return None, d_wi, *d_surface.values()
@@ -120,6 +120,5 @@ def disney_sample(
     """
     shape, u, surface = _gather("u", u, 2, normal, wo, albedo, roughness, metallic, specular)
     wi, pdf = u.new_empty(*u.shape[:2], 3), u.new_empty(u.shape[:2])
-    _run("disney", "sample", u, surface, wi)
-    _run("disney", "density", wi, surface, pdf)
+    _run("disney_ops", "sample", u, surface, wi, pdf)
     return Directions(wi.view(*shape, 3), pdf.view(shape))

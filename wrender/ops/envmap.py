@@ -9,6 +9,7 @@ from torch import Tensor
 
 from wrender.ops._bridge import first_order, kernels, launch
 from wrender.ops._checks import check, refuse_gradient
+from wrender.ops._tracing import cached_or_traced
 from wrender.ops.disney import Directions
 
 _UNIFORM_SHARE = 0.02  # A black texel gives no light, but it is still owed a gradient.
@@ -39,15 +40,13 @@ class _Lookup(torch.autograd.Function):
     @first_order
     def backward(ctx: Any, d_radiance: Tensor) -> tuple[Tensor | None, ...]:
         texels, directions, uv = ctx.saved_tensors
-        module = kernels("lights", texels.dtype)
         d_texels = d_directions = None
         if ctx.needs_input_grad[0]:
-            planes = texels.new_zeros(3, *texels.shape[:2])
-            launch(module.texel_adjoint, (3, len(uv)), uv.device, uv, d_radiance, planes)
-            d_texels = planes.permute(1, 2, 0)
+            d_texels = texels.new_zeros(texels.shape)
+            launch(kernels("envmap", uv.dtype).texel_adjoint, (1, len(uv)), uv.device, uv, d_radiance, d_texels)
         if ctx.needs_input_grad[1]:
-            d_directions = torch.empty_like(directions)
-            launch(module.direction_adjoint, len(uv), uv.device, texels, directions, uv, d_radiance, d_directions)
+            d_directions, kernel = torch.empty_like(directions), kernels("lights", uv.dtype).direction_adjoint
+            launch(kernel, len(uv), uv.device, texels, directions, uv, d_radiance, d_directions)
         return d_texels, d_directions, None
 
 
@@ -66,6 +65,13 @@ class EnvDistribution(NamedTuple):
     columns: Tensor  # (H, W + 1), cumulative within each row
 
 
+@cached_or_traced
+def _bands(height: int, device: torch.device) -> Tensor:
+    """Each row's share of the sphere."""
+    bands = ((torch.arange(height, dtype=torch.float64, device=device) + 0.5) * math.pi / height).sin()
+    return bands / bands.sum()
+
+
 @torch.no_grad()
 def envmap_distribution(texels: Tensor, *, above: float = 0.0) -> EnvDistribution:
     """Tabulate a distribution that follows the interpolated brightness of an (H, W, 3) map and is nowhere zero.
@@ -74,13 +80,14 @@ def envmap_distribution(texels: Tensor, *, above: float = 0.0) -> EnvDistributio
     broad light to it (Karlík et al. 2019).
     """
     _check_texels(texels)
-    brightness = texels.abs().sum(-1).double()
-    bands = ((torch.arange(len(texels)).to(brightness) + 0.5) * math.pi / len(texels)).sin()
-    mean = brightness.mean(1) @ bands / bands.sum()
-    weights = (brightness - above * mean).clamp_min(0) + _UNIFORM_SHARE * mean + 1e-100
-    columns = F.pad(weights.cumsum(1), (1, 0))
-    rows = F.pad((columns[:, -1] * bands).cumsum(0), (1, 0))
-    return EnvDistribution((rows / rows[-1]).to(texels.dtype), (columns / columns[:, -1:]).to(texels.dtype))
+    (height, width), texels, module = texels.shape[:2], texels.contiguous(), kernels("envmap", texels.dtype)
+    bands, sums = _bands(height, texels.device), texels.new_empty(height, dtype=torch.float64)
+    launch(module.sum_rows, height, texels.device, texels, sums)
+    mean = sums @ bands / width
+    levels, columns = torch.stack([above * mean, _UNIFORM_SHARE * mean + 1e-100]), texels.new_empty(height, width + 1)
+    launch(module.tabulate_rows, height, texels.device, texels, levels, columns, sums)
+    rows = F.pad((sums * bands).cumsum(0), (1, 0))
+    return EnvDistribution((rows / rows[-1]).to(texels.dtype), columns)
 
 
 def _run(kernel: str, distribution: EnvDistribution, rotation: float, given: Tensor, *tail: int) -> Tensor:

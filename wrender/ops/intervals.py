@@ -40,7 +40,7 @@ def _quantiles(u: Tensor | None, count: int, rays: torch.Size, like: Tensor) -> 
         expected = f"shape (..., {count + 1}) or (..., 1) for rays of shape {tuple(rays)}"
         raise ValueError(f"u must have {expected}, but has shape {tuple(u.shape)}")
     refuse_gradient(_CONSTANT, u=u)
-    return u.expand(*u.shape[:-1], count + 1)
+    return u.expand(*u.shape[:-1], count + 1).contiguous()
 
 
 def _rows(values: Tensor, shape: torch.Size) -> Tensor:

@@ -25,6 +25,7 @@ def sobol(streams: Tensor, indices: Tensor, dimensions: int, seed: int, dtype: t
     shape = broadcast(streams=streams.shape, indices=indices.shape)
     out = streams.new_empty(shape.numel(), dimensions + dimensions % 2, dtype=dtype)
     check("the result", out, (...,))
-    flat = [x.expand(shape).reshape(-1) for x in (streams, indices)]
-    launch(kernels("sobol", dtype).points, len(out), out.device, *flat, seed % 2**32, out)
+    flat = [x.expand(shape).reshape(-1).contiguous() for x in (streams, indices)]
+    if dimensions:
+        launch(kernels("sobol_points", dtype, out.shape[1]).points, len(out), out.device, *flat, seed % 2**32, out)
     return out.view(*shape, out.shape[1])[..., :dimensions]

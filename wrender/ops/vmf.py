@@ -77,7 +77,10 @@ def vmf_mixture_sample(u: Tensor, means: Tensor, kappas: Tensor, weights: Tensor
     """Draw (..., M, 3) directions, given uniform `u` of shape (..., M, 2). Their density is the whole mixture's."""
     shape, (u, means, kappas, weights) = _gather("u", u, 2, means, kappas, weights)
     mixture = means, kappas, _normalised(weights)
-    wi, pdf = u.new_empty(*u.shape[:2], 3), u.new_empty(u.shape[:2])
-    _run("sample", u, mixture, wi)
+    chosen, draws = (u.new_empty(*u.shape[:2], 3) for _ in range(2))
+    _run("choose_lobes", u, mixture, chosen, draws)
+    wi, pdf = u.new_empty(u.shape[:2].numel(), 3), u.new_empty(u.shape[:2])
+    launch(kernels("vmf", u.dtype).sample, len(wi), u.device, chosen.view(-1, 3), draws.view(-1, 3), wi)
+    wi = wi.view(*u.shape[:2], 3)
     _run("evaluate", wi, mixture, pdf)
     return Directions(wi.view(*shape, u.shape[1], 3), pdf.view(*shape, u.shape[1]))
