@@ -64,3 +64,20 @@ def test_where_a_launch_is_split_changes_no_bit(name):
         torch.set_num_threads(threads)
 
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("op", [ops.disney_eval, ops.disney_pdf, ops.vmf_mixture_pdf])
+def test_a_long_row_of_directions_gives_what_each_gives_alone(op, rand):
+    units = [F.normalize(rand(5, count, 3) - 0.3, dim=-1) for count in (19, 1, 1)]
+    leaves = [x.requires_grad_() for x in (*units, rand(5, 1, 3), 0.2 + 0.8 * rand(5, 1), rand(5, 1))]
+    wi, normal, wo, albedo, roughness, metallic = leaves
+
+    def call(wi):
+        if op is ops.vmf_mixture_pdf:
+            return op(wi, torch.cat([normal, wo], dim=1), 9 * albedo[:, 0, :2], torch.cat([roughness, metallic], dim=1))
+        return op(normal, wo, wi, albedo, roughness, metallic)
+
+    together, alone = call(wi), torch.cat([call(one) for one in wi.split(1, dim=1)], dim=1)
+
+    incoming = torch.rand_like(alone)
+    torch.testing.assert_close(*([x, *torch.autograd.grad(x, leaves, incoming)] for x in (together, alone)))

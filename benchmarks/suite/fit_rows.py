@@ -15,7 +15,7 @@ from wrender.evaluation.metrics import psnr
 from wrender.fitting.all_pixels import AllPixels
 from wrender.io.color import over_white
 
-_NERFACTO_SECONDS = 12
+_NERFACTO_SECONDS = 20
 
 Picture = Callable[[wr.Camera], Tensor]  # In sRGB, over white
 
