@@ -1,8 +1,18 @@
-"""The Disney-GGX BRDF of docs/conventions.md: value, sampling and density; one thread per direction."""
+"""The Disney-GGX BRDF of docs/conventions.md: value, sampling and density."""
 
 import warp as wp
 
-from .ggx import distribution, on_sphere, reflection_pdf, sample_reflection, schlick, tangents, to_alpha, visibility
+from .ggx import (
+    distribution,
+    on_sphere,
+    reflection_pdf,
+    sample_reflection,
+    schlick,
+    tangents,
+    to_alpha,
+    unit,
+    visibility,
+)
 from .hash_grid import mix, split
 from .precision import BELOW_ONE, HALF, ONE, PI, TWO, ZERO, Real, Vec2, Vec3
 
@@ -59,21 +69,35 @@ def mean_coat_albedo(table: wp.array2d[Real], roughness: Real) -> Real:
 
 
 @wp.func
+def past_coat(table: wp.array2d[Real], m: Material, cosine: Real) -> Real:
+    return ONE - m.specular * coat_albedo(table, m.roughness, cosine)
+
+
+@wp.func
+def body_towards(table: wp.array2d[Real], m: Material, cos_o: Real) -> Real:
+    """The white diffuse lobe, but for the light's way `past_coat`."""
+    return past_coat(table, m, cos_o) / (PI * (ONE - m.specular * mean_coat_albedo(table, m.roughness)))
+
+
+@wp.func
+def with_lobe(body: Real, m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Vec2:
+    """`brdf_terms` above the horizon, given the white diffuse lobe. It has no branch and reads no table."""
+    alpha = to_alpha(m.roughness)
+    h = unit(wo + wi)
+    grazing = schlick(wp.dot(wi, h))
+    coat = m.specular * mix(Real(DIELECTRIC), ONE, grazing)
+    lobe = distribution(n, h, alpha) * visibility(wp.dot(n, wo), alpha) * visibility(wp.dot(n, wi), alpha)
+    return Vec2(body, coat * lobe) * (ONE - m.metallic) + Vec2(ONE - grazing, grazing) * (m.metallic * lobe)
+
+
+@wp.func
 def brdf_terms(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Vec2:
     """The BRDF is the albedo times the first term, plus the second. Neither depends on the albedo."""
     cos_o = wp.dot(n, wo)
     cos_i = wp.dot(n, wi)
     if cos_o <= ZERO or cos_i <= ZERO:
         return Vec2()
-    alpha = to_alpha(m.roughness)
-    h = wp.normalize(wo + wi)
-    grazing = schlick(wp.dot(wi, h))
-    coat = m.specular * mix(Real(DIELECTRIC), ONE, grazing)
-    lobe = distribution(n, h, alpha) * visibility(cos_o, alpha) * visibility(cos_i, alpha)
-    enters = ONE - m.specular * coat_albedo(table, m.roughness, cos_i)
-    leaves = ONE - m.specular * coat_albedo(table, m.roughness, cos_o)
-    body = enters * leaves / (PI * (ONE - m.specular * mean_coat_albedo(table, m.roughness)))
-    return Vec2(body, coat * lobe) * (ONE - m.metallic) + Vec2(ONE - grazing, grazing) * (m.metallic * lobe)
+    return with_lobe(past_coat(table, m, cos_i) * body_towards(table, m, cos_o), m, n, wo, wi)
 
 
 @wp.func
@@ -97,6 +121,12 @@ def glossy_share(table: wp.array2d[Real], m: Material, cos_o: Real) -> Real:
 
 
 @wp.func
+def mixed_pdf(share: Real, roughness: Real, n: Vec3, wo: Vec3, wi: Vec3) -> Real:
+    """`lobes_pdf` above the horizon, without a branch."""
+    return mix(wp.dot(n, wi) / PI, reflection_pdf(n, wo, wi, to_alpha(roughness)), share)
+
+
+@wp.func
 def lobes_pdf(share: Real, roughness: Real, n: Vec3, wo: Vec3, wi: Vec3) -> Real:
     """The density of `sample_lobes`."""
     cos_i = wp.dot(n, wi)
@@ -104,7 +134,13 @@ def lobes_pdf(share: Real, roughness: Real, n: Vec3, wo: Vec3, wi: Vec3) -> Real
         return ZERO
     if share == ZERO:
         return cos_i / PI
-    return mix(cos_i / PI, reflection_pdf(n, wo, wi, to_alpha(roughness)), share)
+    return mixed_pdf(share, roughness, n, wo, wi)
+
+
+@wp.func
+def parts(v: Vec3) -> tuple[Real, Real, Real]:
+    """A loop can use vector instructions only if its branches choose between numbers, and not between vectors."""
+    return v[0], v[1], v[2]
 
 
 @wp.func
@@ -113,22 +149,10 @@ def sample_lobes(share: Real, roughness: Real, n: Vec3, wo: Vec3, u: Vec2) -> Ve
     s, t = tangents(n)
     if u[0] < share:
         local_wo = Vec3(wp.dot(s, wo), wp.dot(t, wo), wp.max(wp.dot(n, wo), ZERO))
-        wi = sample_reflection(local_wo, to_alpha(roughness), Vec2(wp.min(u[0] / share, BELOW_ONE), u[1]))
+        x, y, z = parts(sample_reflection(local_wo, to_alpha(roughness), Vec2(wp.min(u[0] / share, BELOW_ONE), u[1])))
     else:
-        wi = on_sphere(wp.sqrt((ONE - u[0]) / (ONE - share)), u[1])
-    return s * wi[0] + t * wi[1] + n * wi[2]
-
-
-@wp.func
-def brdf_pdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Real:
-    if wp.dot(n, wo) <= ZERO:
-        return ZERO
-    return lobes_pdf(glossy_share(table, m, wp.dot(n, wo)), m.roughness, n, wo, wi)
-
-
-@wp.func
-def sample_brdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, u: Vec2) -> Vec3:
-    return sample_lobes(glossy_share(table, m, wp.max(wp.dot(n, wo), ZERO)), m.roughness, n, wo, u)
+        x, y, z = parts(on_sphere(wp.sqrt((ONE - u[0]) / (ONE - share)), u[1]))
+    return s * x + t * y + n * z
 
 
 @wp.kernel
@@ -144,7 +168,7 @@ def tabulate_coat(first: int, table_out: wp.array2d[Real]) -> None:
             u = Vec2((Real(k) + HALF) / Real(TABLE_SAMPLES), wp.frac(Real(k) * Real(0.6180339887)))
             wi = sample_reflection(wo, alpha, u)
             if wi[2] > ZERO:
-                fresnel = mix(Real(DIELECTRIC), ONE, schlick(wp.dot(wi, wp.normalize(wo + wi))))
+                fresnel = mix(Real(DIELECTRIC), ONE, schlick(wp.dot(wi, unit(wo + wi))))
                 total += fresnel * TWO * wi[2] * visibility(wi[2], alpha)
         table_out[row, column] = total / Real(TABLE_SAMPLES)
 
@@ -155,31 +179,3 @@ def tabulate_coat(first: int, table_out: wp.array2d[Real]) -> None:
         cell, g = split(wp.sqrt(cosine), TABLE_CELLS)
         mean += TWO * cosine * mix(table_out[row, cell], table_out[row, cell + 1], g)
     table_out[row, TABLE_CELLS + 1] = mean / Real(TABLE_SAMPLES)
-
-
-@wp.kernel
-def evaluate(
-    first: int, table: wp.array2d[Real], surfaces: Surfaces, wi: wp.array2d[Vec3], values_out: wp.array2d[Vec3]
-) -> None:
-    """One thread per surface point, over that point's directions."""
-    i = first + wp.tid()
-    for j in range(wi.shape[1]):
-        values_out[i, j] = brdf(table, material_at(surfaces, i), surfaces.normal[i], surfaces.wo[i], wi[i, j])
-
-
-@wp.kernel
-def density(
-    first: int, table: wp.array2d[Real], surfaces: Surfaces, wi: wp.array2d[Vec3], pdf_out: wp.array2d[Real]
-) -> None:
-    i = first + wp.tid()
-    for j in range(wi.shape[1]):
-        pdf_out[i, j] = brdf_pdf(table, material_at(surfaces, i), surfaces.normal[i], surfaces.wo[i], wi[i, j])
-
-
-@wp.kernel
-def sample(
-    first: int, table: wp.array2d[Real], surfaces: Surfaces, u: wp.array2d[Vec2], wi_out: wp.array2d[Vec3]
-) -> None:
-    i = first + wp.tid()
-    for j in range(u.shape[1]):
-        wi_out[i, j] = sample_brdf(table, material_at(surfaces, i), surfaces.normal[i], surfaces.wo[i], u[i, j])

@@ -11,8 +11,14 @@ MIN_ALPHA = 1e-3  # A narrower lobe is lost in the rounding of float32 direction
 
 
 @wp.func
+def unit(v: Vec3) -> Vec3:
+    """`wp.normalize` without its branch, which would keep a loop from using vector instructions."""
+    return v * (ONE / wp.sqrt(most(wp.length_sq(v), Real(1e-24))))
+
+
+@wp.func
 def to_alpha(roughness: Real) -> Real:
-    return wp.max(roughness * roughness, Real(MIN_ALPHA))
+    return most(roughness * roughness, Real(MIN_ALPHA))
 
 
 @wp.func
@@ -54,13 +60,13 @@ def on_sphere(z: Real, turns: Real) -> Vec3:
 @wp.func
 def sample_reflection(wo: Vec3, alpha: Real, u: Vec2) -> Vec3:
     """Mirror `wo` in a visible normal, drawn by spherical caps (Dupuy and Benyoub 2023). The normal is +z."""
-    stretched = wp.normalize(Vec3(alpha * wo[0], alpha * wo[1], wo[2]))
+    stretched = unit(Vec3(alpha * wo[0], alpha * wo[1], wo[2]))
     cap = on_sphere(ONE - u[0] * (ONE + stretched[2]), u[1]) + stretched
-    h = wp.normalize(Vec3(alpha * cap[0], alpha * cap[1], cap[2]))
+    h = unit(Vec3(alpha * cap[0], alpha * cap[1], cap[2]))
     return h * (TWO * wp.dot(wo, h)) - wo
 
 
 @wp.func
 def reflection_pdf(n: Vec3, wo: Vec3, wi: Vec3, alpha: Real) -> Real:
     """The density of `sample_reflection` per steradian."""
-    return HALF * distribution(n, wp.normalize(wo + wi), alpha) * visibility(wp.dot(n, wo), alpha)
+    return HALF * distribution(n, unit(wo + wi), alpha) * visibility(wp.dot(n, wo), alpha)

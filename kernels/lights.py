@@ -57,19 +57,6 @@ def lookup(
 
 
 @wp.kernel
-def texel_adjoint(first: int, uv: wp.array[Vec2], d_radiance: wp.array[Vec3], d_planes_out: wp.array3d[Real]) -> None:
-    """One thread per colour channel and direction. CPU threads hold whole planes, so they lose no update."""
-    part, i = wp.tid()
-    channel = first + part
-    at, f = footprint(uv[i], d_planes_out.shape[1], d_planes_out.shape[2])
-    d = d_radiance[i][channel]
-    wp.atomic_add(d_planes_out, channel, at[0], at[2], d * (ONE - f[1]) * (ONE - f[0]))
-    wp.atomic_add(d_planes_out, channel, at[0], at[3], d * (ONE - f[1]) * f[0])
-    wp.atomic_add(d_planes_out, channel, at[1], at[2], d * f[1] * (ONE - f[0]))
-    wp.atomic_add(d_planes_out, channel, at[1], at[3], d * f[1] * f[0])
-
-
-@wp.kernel
 def direction_adjoint(
     first: int,
     texels: wp.array2d[Vec3],

@@ -76,16 +76,3 @@ def roll(dice: Dice, pair: int) -> Vec2:
         to_unit(scramble(shuffled, mix_bits(key ^ U(0x68BC21EB)))),
         to_unit(scramble(pascal(shuffled), mix_bits(key ^ U(0x02E5BE93)))),
     )
-
-
-@wp.kernel
-def points(
-    first: int, streams: wp.array[wp.int64], indices: wp.array[wp.int64], seed: U, points_out: wp.array2d[Real]
-) -> None:
-    """Point `indices[i]` of sequence `streams[i]`; one thread per point."""
-    i = first + wp.tid()
-    dice = make_dice(seed, U(streams[i]), U(indices[i]))
-    for pair in range(points_out.shape[1] // 2):
-        u = roll(dice, pair)
-        points_out[i, 2 * pair] = u[0]
-        points_out[i, 2 * pair + 1] = u[1]

@@ -54,18 +54,20 @@ class _Disney(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: str, wi: Tensor, *surface: Tensor) -> Tensor:
         ctx.kernel = kernel
-        ctx.save_for_backward(wi, *surface)
         out = wi.new_empty(wi.shape if kernel == "evaluate" else wi.shape[:2])
-        _run("disney_ops", kernel, wi, surface, out)
+        coats = [wi.new_empty(wi.shape[:2])] if kernel == "evaluate" else []
+        _run("disney_ops", kernel, wi, surface, out, *coats)
+        ctx.save_for_backward(wi, *surface, *coats)
         return out
 
     @staticmethod
     @first_order
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
-        wi, *surface = ctx.saved_tensors
+        wi, *saved = ctx.saved_tensors
+        surface, d_coats = saved[: len(_MEMBERS)], [coats.clone() for coats in saved[len(_MEMBERS) :]]
         d_surface = {name: torch.empty_like(x) for name, x in zip(_MEMBERS, surface, strict=True)}
         d_wi = torch.empty_like(wi)
-        _run("disney_adjoint", ctx.kernel, wi, surface, d_out, d_surface, d_wi)
+        _run("disney_adjoint", ctx.kernel, wi, surface, d_out, d_surface, d_wi, *d_coats)
         return None, d_wi, *d_surface.values()
 
 
