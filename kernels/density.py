@@ -108,16 +108,24 @@ def probe_cells(first: int, field: Field, reach: int, occupied_out: wp.array3d[w
     occupied_out[x, y, z] = found
 
 
+@wp.func
+def dense_bytes(row: wp.array[wp.uint8]) -> wp.array[wp.uint8]:
+    """As `vectors.dense`."""
+    return wp.array(ptr=row.ptr, shape=(row.shape[0],), dtype=wp.uint8)
+
+
 @wp.kernel
 def spread_clearance(first: int, clearance: wp.array3d[wp.uint8], clearance_out: wp.array3d[wp.uint8]) -> None:
-    """One pass, along the middle axis, of the separable chessboard distance transform."""
-    part, y, z = wp.tid()
+    """One pass, along the middle axis, of the separable chessboard distance transform; one thread per dense row."""
+    part, y = wp.tid()
     x = first + part
-    last = clearance.shape[1] - 1
-    best = int(clearance[x, y, z])
-    away = int(1)
-    while away < best:
-        nearest = wp.min(clearance[x, wp.max(y - away, 0), z], clearance[x, wp.min(y + away, last), z])
-        best = wp.min(best, wp.max(away, int(nearest)))
+    best = dense_bytes(clearance_out[x, y])
+    away = int(0)
+    while away < MAX_CLEARANCE:
+        before = dense_bytes(clearance[x, wp.max(y - away, 0)])
+        after = dense_bytes(clearance[x, wp.min(y + away, clearance.shape[1] - 1)])
+        z = int(0)
+        while z < best.shape[0]:
+            best[z] = wp.min(best[z], wp.max(wp.min(before[z], after[z]), wp.uint8(away)))
+            z += 1
         away += 1
-    clearance_out[x, y, z] = wp.uint8(best)

@@ -168,9 +168,10 @@ def clearance(occupied: Tensor) -> Tensor:
         raise ValueError(f"occupied must be booleans of shape (X, Y, Z), not {occupied.dtype} {tuple(occupied.shape)}")
     module = kernels("density", torch.float32)
     grid = (~occupied).to(torch.uint8) * module.MAX_CLEARANCE
-    for order in (0, 2, 1), (0, 1, 2), (1, 0, 2):
-        source, grid = grid.permute(order), torch.empty_like(grid)
-        launch(module.spread_clearance, tuple(source.shape), grid.device, source, grid.permute(order))
+    for _ in range(3):  # Each axis takes its turn in the middle.
+        source = grid.permute(1, 2, 0).contiguous()
+        grid = source.clone()
+        launch(module.spread_clearance, tuple(source.shape[:2]), grid.device, source, grid)
     return grid
 
 
