@@ -27,6 +27,7 @@ class Glow(nn.Module):
         widths: Of the shell, at first and at last.
         coarseness: A level moves the surface in proportion to this power of its cell. Coarse levels that move fast
             make a smooth shape, but their jitter blurs detail.
+        gloss: See `RadianceField`. Unless masks hold the shape, a high one lets colours stand in for it.
     """
 
     allowed: Tensor
@@ -39,9 +40,10 @@ class Glow(nn.Module):
         allowed: Tensor,
         widths: tuple[float, float],
         coarseness: float = 0.5,
+        gloss: float = 1.0,
     ) -> None:
         super().__init__()
-        self.radiance, self.widths = RadianceField(features), widths
+        self.radiance, self.widths = RadianceField(features, gloss=gloss), widths
         self.radiance.pass_colors()
         self.density = ShellDensity(density, allowed.shape, widths[0], _STRIDE * widths[0])
         finest = torch.tensor([max(resolution) for resolution in density["resolutions"]])

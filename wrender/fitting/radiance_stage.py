@@ -32,10 +32,12 @@ class Recipe(NamedTuple):
     feature_cell: float = 1.2
     feature_rows: int = 2**19
     first_width: float = 1 / 100  # Of the shell, as a share of the object's size
-    last_width: float = 0.66  # In the density's cells
+    last_width: float = 1.0  # In pixels
+    small_width: float = 0.4  # The same at most, in the cells that `least_cells` asks for
     fog: float = 2.3  # The first density is exp(-fog) / width.
     sharpening: float = 0.2  # The share of the stage over which the shell narrows
     coarseness: float = 0.0  # See `Glow`.
+    gloss: float = 4.0  # See `Glow`.
     fading: float = 2e-3  # Of the finest density and the features, each step at the highest rate
     outlier: float = 0.1  # See `photo_loss`.
     mask_weight: float = 0.02
@@ -56,13 +58,15 @@ class RadianceStage(Stage):
         self.pixels, self.sampler = pixels, PixelSampler(pixels, recipe.focus)
         self.exposure = Exposure(pixels)
         cells, width = cells_over(hull.bounds, _OCCUPANCY_CELLS), recipe.first_width * size
-        cell = min(recipe.density_cell, max(size / pixels.footprint / recipe.least_cells, _LEAST_CELL))
+        small_cell = max(size / pixels.footprint / recipe.least_cells, _LEAST_CELL)
+        cell, last_width = min(recipe.density_cell, small_cell), min(recipe.last_width, recipe.small_width * small_cell)
         self.glow = Glow(
             pixels.grid(recipe.coarsest, cell, levels=4, max_rows=2**21, width=1),
             pixels.grid(recipe.coarsest + 8, recipe.feature_cell, levels=4, max_rows=recipe.feature_rows, width=8),
             F.interpolate(hull.inside[None, None].float(), cells)[0, 0].bool(),
-            (width, min(recipe.last_width * cell * pixels.footprint, width)),
+            (width, min(last_width * pixels.footprint, width)),
             recipe.coarseness,
+            recipe.gloss,
         )
         # A fog fills the hull, so that the first rays see into it and surfaces form where the photos agree.
         self.glow.fill(-self.glow.resampled(hull.signed_distance(), level=1).clamp_min(0) - recipe.fog * width, level=1)

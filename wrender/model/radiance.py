@@ -26,9 +26,10 @@ class RadianceField(nn.Module):
 
     Features are averaged along a ray and decoded once. The decoder sees the mirror direction about the predicted
     normal, which is the same everywhere unless it is trained. It puts out sRGB values, which may exceed one.
+    The higher `gloss` is, the faster the colour can change with the direction when training starts.
     """
 
-    def __init__(self, grid: dict[str, Any], hidden: int = 64) -> None:
+    def __init__(self, grid: dict[str, Any], hidden: int = 64, gloss: float = 2.0) -> None:
         super().__init__()
         self.grid, self.hidden = HashGrid(**grid), hidden
         self.normal_head = nn.Linear(self.grid.features, 3)
@@ -36,7 +37,7 @@ class RadianceField(nn.Module):
         self.decoder = mlp(self.grid.features + _WAVES + 7, hidden, hidden, 3)
         nn.init.uniform_(self.grid.table, -1e-4, 1e-4)
         nn.init.zeros_(self.normal_head.weight)
-        nn.init.normal_(self.waves.weight, std=4.0)
+        nn.init.normal_(self.waves.weight, std=gloss)
         nn.init.uniform_(self.waves.bias, -torch.pi, torch.pi)
 
     @torch.no_grad()
