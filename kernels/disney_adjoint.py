@@ -62,9 +62,10 @@ def evaluate(
     d_values: wp.array2d[Vec3],
     d_surfaces_out: Surfaces,
     d_wi_out: wp.array2d[Vec3],
+    coats: wp.array2d[Real],
     d_coats_out: wp.array2d[Real],
 ) -> None:
-    """`d_coats_out` holds the forward pass's coats at first, and then their gradient for a loop of their own."""
+    """`coats` are the forward pass's. Their gradient waits in `d_coats_out` for a loop of its own."""
     i = first + wp.tid()
     n, wo = frame_at(surfaces, i)
     material = material_at(surfaces, i)
@@ -77,7 +78,7 @@ def evaluate(
     while j < wi.shape[1]:
         towards = get(dense(wi[i], 3), j)
         lit = is_lit(n, wo, towards)
-        coat = d_coats[j]
+        coat = dense(coats[i])[j]
         d_b, d_m, d_n, d_wo, d_wi, _d_weight = wp.grad(weighted_brdf)(
             body * coat, material, n, wo, towards, get(dense(d_values[i], 3), j)
         )

@@ -208,7 +208,7 @@ def test_inductor_compiles_a_pipeline_whose_size_depends_on_data(compile, device
 def test_inductor_lets_a_kernel_read_and_write_views(compile, device):
     def call(offsets, depths):
         both = depths.new_zeros(2, len(depths))
-        kernel = kernels("compositing", depths.dtype).weights
+        kernel = kernels("compositing", depths.dtype).depths_before
         launch(kernel, len(offsets) - 1, device, offsets, torch.stack([-depths, depths])[1], both[1])
         return both
 
@@ -218,13 +218,13 @@ def test_inductor_lets_a_kernel_read_and_write_views(compile, device):
 
 def test_a_launch_takes_warp_arrays_compiled_or_not(compile, device):
     given = inputs(4, device)
-    offsets, depths, kernel = given["offsets"], given["density"], kernels("compositing", torch.float64).weights
-    array = wp.from_torch(offsets)
+    offsets, depths = given["offsets"], given["density"]
+    array, kernel = wp.from_torch(offsets), kernels("compositing", torch.float64).depths_before
 
     def call(depths):
-        weights = torch.empty_like(depths)
-        launch(kernel, 4, depths.device, array, depths, weights)
-        return weights
+        before = torch.empty_like(depths)
+        launch(kernel, 4, depths.device, array, depths, before)
+        return torch.exp(-before) * -torch.expm1(-depths)
 
     for run in call, compile(call, fullgraph=False):
         torch.testing.assert_close(run(depths), ops.volume_weights(depths, torch.ones_like(depths), offsets))

@@ -64,10 +64,10 @@ class _Disney(torch.autograd.Function):
     @first_order
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         wi, *saved = ctx.saved_tensors
-        surface, d_coats = saved[: len(_MEMBERS)], [coats.clone() for coats in saved[len(_MEMBERS) :]]
+        surface, coats = saved[: len(_MEMBERS)], saved[len(_MEMBERS) :]
         d_surface = {name: torch.empty_like(x) for name, x in zip(_MEMBERS, surface, strict=True)}
         d_wi = torch.empty_like(wi)
-        _run("disney_adjoint", ctx.kernel, wi, surface, d_out, d_surface, d_wi, *d_coats)
+        _run("disney_adjoint", ctx.kernel, wi, surface, d_out, d_surface, d_wi, *coats, *map(torch.empty_like, coats))
         return None, d_wi, *d_surface.values()
 
 
