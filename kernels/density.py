@@ -2,13 +2,15 @@
 
 import warp as wp
 
-from .hash_grid import Level, corner_factors, interpolate, locate, split
-from .precision import HALF, ONE, ZERO, Real, Vec3
+from .fast import most
+from .hash_grid import Level, corner_factors, hash_row, interpolate, locate, split
+from .precision import HALF, INFINITY, ONE, ZERO, Real, Vec3
 
 wp.set_module_options({"enable_backward": False})
 
 MAX_EXPONENT = 30.0  # Far beyond opaque, and still far from overflow.
 MAX_CLEARANCE = 24
+_MOST_VALUES = 216  # A bound from more of a level's values would cost more than the probes that it spares.
 
 
 @wp.struct
@@ -90,6 +92,43 @@ def density_at(field: Field, position: Vec3) -> Real:
     return activate(field, level_sum(field, point))
 
 
+@wp.func
+def level_cell(level: Level, point: Vec3) -> wp.vec3i:
+    x, _fx = split(point[0], level[0])
+    y, _fy = split(point[1], level[1])
+    z, _fz = split(point[2], level[2])
+    return wp.vec3i(x, y, z)
+
+
+@wp.func
+def sum_bound(field: Field, low: Vec3, high: Vec3) -> Real:
+    """What `level_sum` does not exceed in a box of the unit cube."""
+    total = field.bias
+    for index in range(field.levels.shape[0]):
+        level = field.levels[index]
+        gain = field.gains[index]
+        a = level_cell(level, low)
+        b = level_cell(level, high) + wp.vec3i(2)
+        if float(b[0] - a[0]) * float(b[1] - a[1]) * float(b[2] - a[2]) > float(_MOST_VALUES):
+            return INFINITY
+        top = Real(-INFINITY)
+        x = a[0]
+        while x < b[0]:
+            y = a[1]
+            while y < b[1]:
+                z = a[2]
+                while z < b[2]:
+                    row = (x * (level[1] + 1) + y) * (level[2] + 1) + z
+                    if level[4] != 0:
+                        row = hash_row(x, y, z, level[4])
+                    top = most(gain * field.table[(level[3] + row) & 0x7FFFFFFF], top)
+                    z += 1
+                y += 1
+            x += 1
+        total += top
+    return total
+
+
 @wp.kernel
 def probe_cells(first: int, field: Field, reach: int, occupied_out: wp.array3d[wp.bool]) -> None:
     """Mark the cells, within `reach` of an occupied one, where any of 27 probes reaches the floor."""
@@ -100,7 +139,8 @@ def probe_cells(first: int, field: Field, reach: int, occupied_out: wp.array3d[w
     centre = occupancy_cell(field, wp.cw_div(corner + Vec3(HALF), cells))
     found = wp.bool(False)
     if int(field.clearance[centre[0], centre[1], centre[2]]) <= reach:
-        for probe in range(27):
+        bound = sum_bound(field, wp.cw_div(corner, cells), wp.cw_div(corner + Vec3(ONE), cells))
+        for probe in range(wp.where(activate(field, bound) >= field.floor, 27, 0)):
             offset = Vec3(Real(probe // 9), Real((probe // 3) % 3), Real(probe % 3)) * HALF
             if activate(field, level_sum(field, wp.cw_div(corner + offset, cells))) >= field.floor:
                 found = True

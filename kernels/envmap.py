@@ -1,5 +1,7 @@
 """The kernels that only `ops.envmap_*` use: a map's distribution, and the gradient of its texels."""
 
+from typing import TypeAlias
+
 import warp as wp
 
 from .fast import least
@@ -9,7 +11,7 @@ from .vectors import REORDERED, dense, get
 
 wp.set_module_options(REORDERED)
 
-Double = wp.float64  # A dim texel must not vanish in a sum that holds the sun.
+Double: TypeAlias = wp.float64  # A dim texel must not vanish in a sum that holds the sun.
 
 
 @wp.func

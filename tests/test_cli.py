@@ -10,7 +10,7 @@ from PIL import Image
 
 import wrender as wr
 from wrender.cli import gradcheck, main
-from wrender.transport.snapshot import Snapshot
+from wrender.transport.sums import Sums
 
 
 @pytest.fixture(scope="module")
@@ -142,8 +142,8 @@ def test_gradcheck_prints_its_table_and_draws_derivatives(wrender, tmp_path, cap
 
 
 def test_gradcheck_fails_on_a_planted_error(wrender, tmp_path, monkeypatch, capsys):
-    gradients = Snapshot.gradients
-    monkeypatch.setattr(Snapshot, "gradients", lambda *arguments: [1.05 * g for g in gradients(*arguments)])
+    gradients = Sums.gradients
+    monkeypatch.setattr(Sums, "gradients", lambda *arguments: [1.05 * g for g in gradients(*arguments)])
     monkeypatch.setattr(gradcheck, "_DRAWN_SIDE", 2)
 
     assert wrender("gradcheck", "--only", "albedo texture", "--out", tmp_path / "check.png") == 1

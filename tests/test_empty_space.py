@@ -7,6 +7,7 @@ import torch
 from shapes import BOX, lambertian, square, uniform_sky
 
 import wrender as wr
+from wrender import ops
 from wrender.model.grids import ShellDensity, lattice
 from wrender.transport import paths
 from wrender.transport.headroom import empty_cubes
@@ -59,3 +60,18 @@ def test_an_edit_of_a_solids_occupancy_shows_in_the_next_render(device):
     assert whole.any() and not wr.render(scene, camera, 2, seed=0).alpha.any()
     occupied.data.copy_(kept)
     assert torch.equal(wr.render(scene, camera, 2, seed=0).alpha, whole)
+
+
+@pytest.mark.parametrize("cells", [(3, 4, 5), (20, 17, 31)])
+def test_occupancy_is_what_27_probes_of_each_cell_find(cells, device):
+    layout = ops.HashLayout([4, 9, 30], max_rows=2**10)
+    table = torch.randn(layout.rows, 1, dtype=torch.float64, generator=torch.Generator().manual_seed(0)).to(device)
+    gains, box = table.new_tensor([2, -0.7, 0.2]), ((0.0,) * 3, (1.0,) * 3)
+    field = ops.DensityField(table, layout, gains, box, 0.1, exponential=True, floor=9.0)
+
+    probes = torch.cartesian_prod(*(torch.linspace(0, 1, 2 * n + 1).to(table) for n in cells))
+    density = (ops.hash_encode(probes, table, layout)[..., 0] @ gains).exp().view(1, *(2 * n + 1 for n in cells))
+    expected = torch.max_pool3d(density, 3, 2)[0] >= 9
+
+    assert expected.any() and not expected.all()
+    assert torch.equal(ops.occupancy(field, cells), expected)

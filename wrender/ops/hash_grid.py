@@ -96,14 +96,14 @@ def table_gradient(
     points: Tensor, table: Tensor, levels: Tensor, d_values: Tensor | None, d_slopes: Tensor | None
 ) -> Tensor | None:
     """The gradient of a table, or `None` after adding it to a table that `accumulate_in_place` has marked."""
-    in_place = not compiling() and getattr(table, "_wrender_in_place", False) and table.grad is not None
-    d_table = table.grad if in_place else torch.zeros_like(table, memory_format=torch.contiguous_format)
+    kept = table.grad if not compiling() and getattr(table, "_wrender_in_place", False) else None
+    d_table = torch.zeros_like(table, memory_format=torch.contiguous_format) if kept is None else kept
     if not compiling() and table.is_cpu and torch.get_num_threads() >= _SORTING_COST * len(levels):
         _add_by_shares(points, levels, d_values, d_slopes, d_table)
     else:
         kernel = kernels("hash_grid", table.dtype, table.shape[1]).table_adjoint
         launch(kernel, (len(levels), len(points)), table.device, points, levels, d_values, d_slopes, d_table)
-    return None if in_place else d_table
+    return d_table if kept is None else None
 
 
 def point_gradient(
