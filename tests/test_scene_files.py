@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,3 +84,13 @@ def test_a_save_that_fails_leaves_the_old_file_and_nothing_else(file, monkeypatc
         scene.save(path)
 
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+def test_opening_and_rendering_a_scene_does_not_import_the_compiler():
+    program = """
+import sys, wrender as wr
+for path in sys.argv[1:]:
+    wr.render(wr.load(path), wr.Camera.look_at((0, -4, 0), (0, 0, 0), width=2, height=2))
+    assert "torch._dynamo" not in sys.modules, path
+"""
+    subprocess.run([sys.executable, "-c", program, *RELEASED.glob("*.safetensors")], check=True)

@@ -35,6 +35,8 @@ class RadianceField(nn.Module):
         self.normal_head = nn.Linear(self.grid.features, 3)
         self.waves = nn.Linear(3, _WAVES)
         self.decoder = mlp(self.grid.features + _WAVES + 7, hidden, hidden, 3)
+        if self.grid.table.is_meta:  # As while a file is loaded. Drawing numbers there takes seconds to import.
+            return
         nn.init.uniform_(self.grid.table, -1e-4, 1e-4)
         nn.init.zeros_(self.normal_head.weight)
         nn.init.normal_(self.waves.weight, std=gloss)

@@ -25,8 +25,9 @@ class MaterialField(Material):
         super().__init__()
         self.grid, self.gloss_levels = HashGrid(**grid), gloss_levels
         self.register_buffer("bias", torch.tensor([0.0, 0.0, 0.0, -0.6, -4.0]))
-        self.register_buffer("readout", torch.empty(0))
-        self.reveal(len(self.grid.layout))
+        self.register_buffer("readout", torch.empty(5 * len(self.grid.layout), 5))
+        if not self.readout.is_meta:  # As while a file is loaded. Arithmetic there takes seconds to import.
+            self.reveal(len(self.grid.layout))
 
     def reveal(self, levels: float, gloss: float = 1.0) -> None:
         """Use only so many of the coarsest levels; a fraction fades the next one in.
