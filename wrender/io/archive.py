@@ -3,6 +3,7 @@
 import json
 import os
 import zlib
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +35,11 @@ def write_archive(path: str | os.PathLike[str], kind: str, content: Any, tensors
     """Write atomically. `kind` says what the file holds, such as "scene"."""
     document = json.dumps(content)
     _check_length(path, document)
-    # Copies, since safetensors refuses tensors that share memory.
+    # safetensors refuses tensors that share memory, so those are copied.
+    users = Counter(x.untyped_storage().data_ptr() for x in tensors.values())
     tensors = {
-        name: x.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, x in tensors.items()
+        name: x.detach().to("cpu", copy=users[x.untyped_storage().data_ptr()] > 1).contiguous()
+        for name, x in tensors.items()
     }
     metadata = {"wrender": kind, "version": str(VERSION), "content": document, "crc32": _checksum(document, tensors)}
     with replacing(path) as temporary:
@@ -51,7 +54,8 @@ def read_archive(path: str | os.PathLike[str], kind: str) -> tuple[Any, dict[str
     if not Path(path).is_file():
         raise FileNotFoundError(f"{path}: no such {kind} file")
     try:
-        with safetensors.safe_open(path, "pt") as file:
+        # Not mapped, since the file may be overwritten while its tensors are in use.
+        with safetensors.safe_open(path, "pt", backend="pread") as file:
             metadata = file.metadata() or {}
             if metadata.get("wrender") != kind:
                 raise ValueError(f"{path}: not a wrender {kind} file")
@@ -59,8 +63,7 @@ def read_archive(path: str | os.PathLike[str], kind: str) -> tuple[Any, dict[str
                 found = metadata.get("version")
                 raise ValueError(f"{path}: has format version {found}, and this wrender knows {VERSION}; upgrade it")
             _check_length(path, metadata.get("content", ""))
-            # Copies, since these map the file, which may be replaced while they are in use.
-            tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path}: truncated, damaged or not a {kind} file ({error})") from None
     if metadata.get("crc32") != _checksum(metadata.get("content", ""), tensors):

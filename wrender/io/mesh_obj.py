@@ -72,9 +72,8 @@ def read_obj(path: Path) -> Iterator[Part]:
 def _statements(path: Path) -> Iterator[tuple[str, str]]:
     """The keyword of each line, in lower case, and the rest of it."""
     # A backslash continues a line, unless it ends a comment such as "# From C:\models\".
-    text = re.sub(
-        r"#[^\r\n]*|\\\r?\n", lambda match: match[0] if match[0][0] == "#" else " ", as_text(path.read_bytes())
-    )
+    if "\\" in (text := as_text(path.read_bytes())):
+        text = re.sub(r"#[^\r\n]*|\\\r?\n", lambda match: match[0] if match[0][0] == "#" else " ", text)
     for line in text.splitlines():
         if "#" in line and not re.match(r"\s*(usemtl|newmtl|mtllib|map_)", line):  # Names may hold a #.
             line = re.split(r"(?<!\d\.)#", line)[0]  # "1.#QNAN" is a NaN from Windows, and must not read as 1.

@@ -24,14 +24,19 @@ def check_indices(indices: np.ndarray, count: int, name: str) -> None:
 def weld(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Turn (3 F, K) rows of 32-bit labels into vertices: one corner for each distinct row, and the (F, 3) faces.
 
-    Vertices are sorted by the first label, so a mesh without seams keeps the order of its file.
+    Vertices are sorted by the first label, an index, so a mesh without seams keeps the order of its file.
     """
-    rank = corners[:, 0].astype(np.int64)
+    rank = corners[:, 0].astype(np.int64, copy=False)
     for column in corners.T[1:]:  # Several times faster than np.unique(axis=0)
         if column.any():
             rank = np.unique(rank << 32 | column, return_inverse=True)[1]
-    _, first, rank = np.unique(rank, return_index=True, return_inverse=True)
-    return first, rank.reshape(-1, 3)
+    rank = rank - rank.min()
+    if rank.max() >= len(rank):  # A small part of a large mesh, which must not cost as much as the whole
+        rank = np.unique(rank, return_inverse=True)[1]
+    corner = np.full(rank.max() + 1, -1)
+    corner[rank] = np.arange(len(rank))
+    used = corner >= 0
+    return corner[used], (used.cumsum() - 1)[rank].reshape(-1, 3)
 
 
 def triangulate(vertices: np.ndarray, polygons: np.ndarray) -> np.ndarray:
@@ -40,14 +45,15 @@ def triangulate(vertices: np.ndarray, polygons: np.ndarray) -> np.ndarray:
     count, size = polygons.shape
     if size < 3:
         raise ValueError("a face has fewer than three corners; the file may be truncated")
+    if size == 3:
+        return np.arange(polygons.size).reshape(-1, 3)
     triangles = np.tile([(0, i, i + 1) for i in range(1, size - 1)], (count, 1, 1))
-    if size > 3:
-        points = vertices[polygons] - vertices[polygons[:, :1]]
-        areas = np.cross(points[:, 1:-1], points[:, 2:])
-        normals = areas.sum(axis=1)
-        # A fan is right unless one of its triangles faces backwards, which happens only in a concave polygon.
-        for i in np.flatnonzero((np.einsum("nkc,nc->nk", areas, normals) < 0).any(axis=1)):
-            triangles[i] = _clip_ears(points[i], normals[i])
+    points = vertices[polygons] - vertices[polygons[:, :1]]
+    areas = np.cross(points[:, 1:-1], points[:, 2:])
+    normals = areas.sum(axis=1)
+    # A fan is right unless one of its triangles faces backwards, which happens only in a concave polygon.
+    for i in np.flatnonzero((np.einsum("nkc,nc->nk", areas, normals) < 0).any(axis=1)):
+        triangles[i] = _clip_ears(points[i], normals[i])
     return (triangles + size * np.arange(count)[:, None, None]).reshape(-1, 3)
 
 

@@ -51,8 +51,9 @@ def read_ply(path: Path) -> Iterator[Part]:
     slots = corner.pop("texture", np.zeros_like(corner["index"]))
     check_indices(slots[slots != -1], max(len(textures), 1), "texture")  # MeshLab marks bare faces with -1.
 
-    for slot in np.unique(slots):
-        own = {name: values[slots == slot] for name, values in corner.items()}
+    used = np.unique(slots) if slots.any() else [0]
+    for slot in used:
+        own = {name: values[slots == slot] if len(used) > 1 else values for name, values in corner.items()}
         index = own.pop("index")
         first, faces = weld(np.column_stack([index, *(values.view(np.uint32) for values in own.values())]))
         rows, textured = vertex[index[first]], textures and slot >= 0

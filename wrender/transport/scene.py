@@ -132,7 +132,8 @@ def load(path: str | os.PathLike[str], device: torch.device | str | None = None)
     if not file.exists() and (Path(path) / CHECKPOINT_FILE).exists():
         raise FileNotFoundError(f"{path}: the fit has not finished; continue it with --resume")
     content, tensors = read_archive(file, "scene")
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+    extremes = (end for x in tensors.values() if x.is_floating_point() and x.numel() for end in x.aminmax())
+    if not all(end.isfinite() for end in extremes):
         raise ValueError(f"{file}: the scene holds a NaN or an infinity")
     try:
         scene = Scene(**{name: rebuild(members, tensors) for name, members in content.items()})
