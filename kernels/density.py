@@ -75,11 +75,16 @@ def activate(field: Field, value: Real) -> Real:
 
 
 @wp.func
-def occupancy_cell(field: Field, point: Vec3) -> wp.vec3i:
-    x, _fx = split(point[0], field.clearance.shape[0])
-    y, _fy = split(point[1], field.clearance.shape[1])
-    z, _fz = split(point[2], field.clearance.shape[2])
+def cell_among(cells: wp.vec3i, point: Vec3) -> wp.vec3i:
+    x, _fx = split(point[0], cells[0])
+    y, _fy = split(point[1], cells[1])
+    z, _fz = split(point[2], cells[2])
     return wp.vec3i(x, y, z)
+
+
+@wp.func
+def occupancy_cell(field: Field, point: Vec3) -> wp.vec3i:
+    return cell_among(wp.vec3i(field.clearance.shape[0], field.clearance.shape[1], field.clearance.shape[2]), point)
 
 
 @wp.func
@@ -93,22 +98,15 @@ def density_at(field: Field, position: Vec3) -> Real:
 
 
 @wp.func
-def level_cell(level: Level, point: Vec3) -> wp.vec3i:
-    x, _fx = split(point[0], level[0])
-    y, _fy = split(point[1], level[1])
-    z, _fz = split(point[2], level[2])
-    return wp.vec3i(x, y, z)
-
-
-@wp.func
 def sum_bound(field: Field, low: Vec3, high: Vec3) -> Real:
     """What `level_sum` does not exceed in a box of the unit cube."""
     total = field.bias
     for index in range(field.levels.shape[0]):
         level = field.levels[index]
         gain = field.gains[index]
-        a = level_cell(level, low)
-        b = level_cell(level, high) + wp.vec3i(2)
+        cells = wp.vec3i(level[0], level[1], level[2])
+        a = cell_among(cells, low)
+        b = cell_among(cells, high) + wp.vec3i(2)
         if float(b[0] - a[0]) * float(b[1] - a[1]) * float(b[2] - a[2]) > float(_MOST_VALUES):
             return INFINITY
         top = Real(-INFINITY)

@@ -106,11 +106,6 @@ def tinted(albedo: Vec3, terms: Vec2) -> Vec3:
 
 
 @wp.func
-def brdf(table: wp.array2d[Real], m: Material, n: Vec3, wo: Vec3, wi: Vec3) -> Vec3:
-    return tinted(m.albedo, brdf_terms(table, m, n, wo, wi))
-
-
-@wp.func
 def glossy_share(table: wp.array2d[Real], m: Material, cos_o: Real) -> Real:
     """How often to sample the GGX lobe. Neither lobe is ever left out, since either may be owed a gradient."""
     coat = m.specular * coat_albedo(table, m.roughness, cos_o)

@@ -13,11 +13,8 @@ from .vectors import dense
 
 @wp.func
 def lowest_bits(numbers: wp.array[wp.int64], first: int, i: int) -> U:
-    return U(
-        wp.array(ptr=numbers.ptr + wp.uint64(first) * wp.uint64(8), shape=(numbers.shape[0] - first,), dtype=wp.int64)[
-            i
-        ]
-    )
+    start = numbers.ptr + wp.uint64(first) * wp.uint64(8)
+    return U(wp.array(ptr=start, shape=(numbers.shape[0] - first,), dtype=wp.int64)[i])
 
 
 @cache
